@@ -21,10 +21,8 @@ set_source_files_properties(main.cpp workloads.cpp PROPERTIES COMPILE_OPTIONS -O
 
 if(CHUNKWISE_CUDA)
   target_sources(chunkwise_bench PRIVATE group_products.cu warp_products.cu)
-  set_property(SOURCE group_products.cu PROPERTY COMPILE_OPTIONS --expt-relaxed-constexpr
-               -gencode=arch=compute_90a,code=sm_90a)
-  set_property(SOURCE warp_products.cu PROPERTY COMPILE_OPTIONS --expt-relaxed-constexpr
-               -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
+  set_property(SOURCE group_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_hopper_flags})
+  set_property(SOURCE warp_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_portable_flags})
 endif()
 
 if(CHUNKWISE_TESTS)

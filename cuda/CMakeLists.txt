@@ -5,15 +5,20 @@ if(NOT CHUNKWISE_CUDA)
 endif()
 
 include(sources.cmake)
-add_library(chunkwise_cuda STATIC ${host_sources} ${portable_sources} ${hopper_sources}
-                                  tile/runtime.cpp)
+add_library(chunkwise_cuda STATIC ${host_sources} ${portable_sources} tile/runtime.cpp)
 target_link_libraries(chunkwise_cuda PUBLIC chunkwise_core PRIVATE CUDA::cudart_static)
-target_compile_options(chunkwise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+target_compile_options(chunkwise_cuda
+                       PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${chunkwise_portable_flags}>")
 
-# Later cards compile the PTX when they first load it.
-set_property(SOURCE ${portable_sources} PROPERTY COMPILE_OPTIONS
-             -gencode=arch=compute_80,code=sm_80
-             -gencode=arch=compute_80,code=compute_80
-             -gencode=arch=compute_80,code=sm_90)
-set_property(SOURCE ${hopper_sources} PROPERTY COMPILE_OPTIONS
-             -gencode=arch=compute_90a,code=sm_90a)
+if(90 IN_LIST chunkwise_gpus)
+  add_library(chunkwise_hopper OBJECT ${hopper_sources})
+  target_link_libraries(chunkwise_hopper PRIVATE chunkwise_core)
+  target_compile_options(chunkwise_hopper PRIVATE ${chunkwise_hopper_flags})
+  target_sources(chunkwise_cuda PRIVATE $<TARGET_OBJECTS:chunkwise_hopper>)
+else()
+  target_sources(chunkwise_cuda PRIVATE without_hopper.cu)
+endif()
+
+string(REPLACE ";" "," built_for "${chunkwise_gpus}")
+string(REPLACE ptx 0 built_for ${built_for})
+set_property(SOURCE tile/runtime.cpp PROPERTY COMPILE_DEFINITIONS CW_GPUS=${built_for})

@@ -8,6 +8,8 @@ std::string_view name_of(Rung rung) {
       return "automatic";
     case Rung::recurrent:
       return "recurrent";
+    case Rung::portable:
+      return "portable";
     case Rung::hopper:
       return "hopper";
   }

@@ -1,16 +1,39 @@
 # The kernels' sources, relative to cuda/. The host double in tests/ compiles the same lists.
 set(host_sources common/dispatch.cpp names.cpp offsets.cpp)
 
+# Compiled twice, once for each of the two tensor-core rungs: see tile/rung.cuh.
+set(chunked_sources
+    based/chunked/numerator.cu
+    based/chunked/passes.cu
+    delta_rule/chunked/passes.cu
+    iplr/chunked/passes.cu
+    linear/parallel.cu
+    path/chunked/blocks.cu
+    path/chunked/finish.cu
+    path/chunked/forward.cu
+    path/chunked/keys.cu
+    path/chunked/passes.cu
+    path/chunked/prepare.cu
+    path/chunked/queries.cu
+    path/chunked/survey.cu
+    retention/chunked/attention_map.cu
+    retention/chunked/passes.cu)
+
 # For every GPU from sm_80 on.
 set(portable_sources
+    ${chunked_sources}
     based/call.cu
+    based/portable/kernels.cu
     based/recurrent.cu
     common/gather.cu
     common/split.cu
     delta_rule/call.cu
+    delta_rule/portable/backward.cu
+    delta_rule/portable/forward.cu
     delta_rule/recurrent/backward.cu
     delta_rule/recurrent/forward.cu
     iplr/call.cu
+    iplr/portable/kernel.cu
     iplr/recurrent.cu
     linear/link.cu
     linear/recurrent.cu
@@ -19,29 +42,15 @@ set(portable_sources
     path/gate.cu
     path/recurrent.cu
     retention/call.cu
+    retention/portable/kernel.cu
     retention/recurrent.cu
     wy.cu)
 
-# For sm_90a alone.
+# For sm_90a alone, with CW_HOPPER defined.
 set(hopper_sources
-    based/hopper/gradients.cu
-    based/hopper/numerator.cu
-    based/hopper/passes.cu
-    based/hopper/values.cu
+    ${chunked_sources}
+    based/hopper/kernels.cu
     delta_rule/hopper/backward.cu
     delta_rule/hopper/forward.cu
-    delta_rule/hopper/passes.cu
-    iplr/hopper/chunked.cu
-    iplr/hopper/passes.cu
-    linear/parallel.cu
-    path/hopper/blocks.cu
-    path/hopper/finish.cu
-    path/hopper/forward.cu
-    path/hopper/keys.cu
-    path/hopper/passes.cu
-    path/hopper/prepare.cu
-    path/hopper/queries.cu
-    path/hopper/survey.cu
-    retention/hopper/attention_map.cu
-    retention/hopper/chunked.cu
-    retention/hopper/passes.cu)
+    iplr/hopper/kernel.cu
+    retention/hopper/kernel.cu)

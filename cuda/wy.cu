@@ -9,6 +9,7 @@
 #include "core/wy.hpp"
 #include "cuda/common/dispatch.hpp"
 #include "cuda/common/dots.cuh"
+#include "cuda/common/gather.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels {

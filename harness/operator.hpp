@@ -105,7 +105,7 @@ struct Kernels {
   std::int64_t max_V;
   std::int64_t max_chunked_K;  ///< Past it, only the recurrent rung carries a state.
   bool has_parallel_form;
-  bool saves_states;          ///< Whether the hopper rung keeps any at checkpoint level 0.
+  bool saves_states;          ///< Whether the chunked form keeps any at checkpoint level 0.
   bool saves_output = false;  ///< Whether the backward pass needs what the forward pass saved.
 };
 

@@ -1,6 +1,8 @@
 // Based's public calls: check the arguments, choose a form, and run it.
 #include "cuda/based/call.cuh"
 
+#include <utility>
+
 #include "core/based.hpp"
 
 namespace chunkwise::kernels::based {
@@ -14,8 +16,9 @@ Call make_call(const BasedArgs& args, core::Pass pass, const cuda::Options& opti
 }
 
 Kernels<Call> kernels_for(const Call& call) {
-  if (call.options.form == cuda::Form::chunked) return chunked_kernels();
-  return call.options.form == cuda::Form::parallel ? parallel_kernels() : recurrent_kernels();
+  const auto [rung, form] = std::pair{call.options.rung, call.options.form};
+  if (rung == cuda::Rung::recurrent) return recurrent_kernels();
+  return rung == cuda::Rung::hopper ? hopper::kernels_in(form) : portable::kernels_in(form);
 }
 
 }  // namespace

@@ -28,7 +28,13 @@ struct FeatureMap {
 constexpr int row_of_pair(int i, int j, int K) { return 1 + K + j * (j + 1) / 2 + i; }
 
 Kernels<Call> recurrent_kernels();
-Kernels<Call> chunked_kernels();
-Kernels<Call> parallel_kernels();
+
+namespace portable {
+Kernels<Call> kernels_in(cuda::Form form);
+}
+
+namespace hopper {
+Kernels<Call> kernels_in(cuda::Form form);
+}
 
 }  // namespace chunkwise::kernels::based

@@ -7,7 +7,7 @@
 #include "cuda/common/grid.cuh"
 #include "cuda/common/state_tiles.cuh"
 
-namespace chunkwise::kernels {
+namespace chunkwise::kernels::inline CW_RUNG {
 
 /// The part of the state that a block holds, in tiles: up to 256 rows, and as many columns as fit.
 struct BlockShape {
@@ -21,7 +21,7 @@ struct BlockShape {
 
 constexpr BlockShape block_shape(std::int64_t K) {
   if (K <= kTile) return {1, 1};
-  return K <= 2 * kTile ? BlockShape{2, 2} : BlockShape{4, 1};
+  return K <= 2 * kTile ? BlockShape{2, kHopper ? 2 : 1} : BlockShape{4, 1};
 }
 
 /// Calls f.operator()<T, kKeyTiles, kValueTiles>() for a call's type and shape.
@@ -29,7 +29,8 @@ template <class Function>
 void with_kernel_shape(DType dtype, BlockShape shape, const Function& f) {
   with_type(dtype, [&]<class T>() {
     if (shape.key_tiles == 1) return f.template operator()<T, 1, 1>();
-    if (shape.key_tiles == 2) return f.template operator()<T, 2, 2>();
+    if (shape.key_tiles == 2)
+      return f.template operator()<T, 2, block_shape(2 * kTile).value_tiles>();
     return f.template operator()<T, 4, 1>();
   });
 }
@@ -75,4 +76,4 @@ Sweep summary_of(Sweep sweep, BlockShape block) {
   return sweep;
 }
 
-}  // namespace chunkwise::kernels
+}  // namespace chunkwise::kernels::inline CW_RUNG

@@ -22,6 +22,11 @@ struct CommonCall {
 
   float scale() const { return static_cast<float>(shape.scale); }
 
+  /// The blocks of a chunked sweep that run at once.
+  std::int64_t resident_blocks() const {
+    return std::int64_t{gpu.sms} * (options.rung == cuda::Rung::portable ? gpu.portable_blocks : 1);
+  }
+
   /// Value heads, or PaTH's query heads, for each key head.
   std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
 };
@@ -85,12 +90,12 @@ void run_pass(Launches (*pass)(const Call&, Arenas&), const Call& call,
 
 template <class Call>
 std::string describe_recurrent(const Call& /*call*/) {
-  return "recurrent, token by token in float32";
+  return "token by token in float32";
 }
 
 template <class Call>
 std::string describe_parallel(const Call& /*call*/) {
-  return "hopper, parallel";
+  return "parallel";
 }
 
 }  // namespace chunkwise::kernels

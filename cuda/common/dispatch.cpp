@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include "core/checks.hpp"
 
@@ -29,32 +28,54 @@ void check_options(const cuda::Options& options) {
   if (options.checkpoint_level != 0 && options.checkpoint_level != 1) {
     core::refuse("checkpoint_level", "0 or 1", number(options.checkpoint_level));
   }
-  if (options.rung > Rung::hopper) {
-    core::refuse("rung", "automatic, recurrent or hopper", number(options.rung));
+  if (options.rung > Rung::portable) {
+    core::refuse("rung", "automatic, recurrent, portable or hopper", number(options.rung));
   }
   if (options.form > Form::parallel) {
     core::refuse("form", "automatic, recurrent, chunked or parallel", number(options.form));
   }
 }
 
-Form choose_form(const cuda::Options& options, const Workload& workload, const tile::Gpu& gpu) {
+void check_gpu(const tile::Gpu& gpu) {
+  if (gpu.capability < kAmpere) {
+    throw std::runtime_error("the kernels need an sm_80 GPU or later, and this is " + name_of(gpu));
+  }
+  if (!gpu.has_portable_code) {
+    throw std::runtime_error(
+        "this build of chunkwise has no kernels for an " + name_of(gpu) +
+        " GPU: configure it with -DCHUNKWISE_GPUS=" + std::to_string(gpu.capability));
+  }
+}
+
+Form choose_form(const cuda::Options& options, const Workload& workload) {
   const Form on_tensor_cores = workload.not_chunked ? Form::parallel : Form::chunked;
   if (options.rung != Rung::automatic) {
-    return options.rung == Rung::hopper ? on_tensor_cores : Form::recurrent;
+    return options.rung == Rung::recurrent ? Form::recurrent : on_tensor_cores;
   }
-  const bool can_run = gpu.capability == kHopper && workload.dtype != DType::float32 &&
-                       !(workload.not_chunked && workload.not_parallel);
+  const bool can_run =
+      workload.dtype != DType::float32 && !(workload.not_chunked && workload.not_parallel);
   // With splitting off, the size of the batch must not choose how a sequence is rounded.
   const bool decoding = options.split_sequences && is_decoding(workload) && !workload.not_chunked;
   return can_run && !decoding ? on_tensor_cores : Form::recurrent;
 }
 
-void check_hopper_can_run(Form form, const Workload& workload, const tile::Gpu& gpu) {
+Rung choose_rung(Form form, const tile::Gpu& gpu) {
+  if (form == Form::recurrent) return Rung::recurrent;
+  return gpu.has_hopper_code ? Rung::hopper : Rung::portable;
+}
+
+void check_tensor_cores_can_run(const cuda::Options& options, const Workload& workload,
+                                const tile::Gpu& gpu) {
+  const Form form = options.form;
   if (workload.dtype == DType::float32) {
-    core::refuse("q", "bfloat16 or float16 for the hopper rung", name_of(workload.dtype));
+    core::refuse("q", "bfloat16 or float16 for the " + std::string(name_of(options.rung)) + " rung",
+                 name_of(workload.dtype));
   }
-  if (gpu.capability != kHopper) {
-    core::refuse("rung", "one that an " + name_of(gpu) + " GPU can run", "hopper");
+  if (options.rung == Rung::hopper && !gpu.has_hopper_code) {
+    core::refuse("rung",
+                 gpu.capability == kHopper ? "one of this build, which lacks 90 in CHUNKWISE_GPUS"
+                                           : "one that an " + name_of(gpu) + " GPU can run",
+                 "hopper");
   }
   if (const char* why = form == Form::chunked ? workload.not_chunked : workload.not_parallel) {
     core::refuse("form", "one that can run the call", std::string(name_of(form)) + ", " + why);
@@ -79,28 +100,26 @@ void check_buffer(std::string_view name, const cuda::Buffer& buffer, std::size_t
 
 cuda::Options resolve(cuda::Options options, const Workload& workload, const tile::Gpu& gpu) {
   check_options(options);
-  if (gpu.capability < kAmpere) {
-    throw std::runtime_error("the kernels need an sm_80 GPU or later, and this is " + name_of(gpu));
-  }
-  if (options.form == Form::automatic) options.form = choose_form(options, workload, gpu);
-  const Rung rung = options.form == Form::recurrent ? Rung::recurrent : Rung::hopper;
-  if (options.rung != Rung::automatic && options.rung != rung) {
+  check_gpu(gpu);
+  if (options.form == Form::automatic) options.form = choose_form(options, workload);
+  if (options.rung == Rung::automatic) options.rung = choose_rung(options.form, gpu);
+  if ((options.rung == Rung::recurrent) != (options.form == Form::recurrent)) {
     core::refuse("form", "one of the " + std::string(name_of(options.rung)) + " rung",
                  name_of(options.form));
   }
-  options.rung = rung;
-  if (rung == Rung::hopper) check_hopper_can_run(options.form, workload, gpu);
+  if (options.rung != Rung::recurrent) check_tensor_cores_can_run(options, workload, gpu);
   return options;
 }
 
-cuda::Plan measure(const cuda::Options& options, std::string kernel, const Prepare& forward,
+cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
                    const Prepare& backward) {
   Arenas going;
   Arenas returning;
   forward(going);
   backward(returning);
-  return {options.rung,       std::move(kernel), going.workspace.used(), returning.workspace.used(),
-          going.saved.used(), options.form};
+  return {options.rung,           std::string(name_of(options.rung)) + ", " + kernel,
+          going.workspace.used(), returning.workspace.used(),
+          going.saved.used(),     options.form};
 }
 
 void execute(const Prepare& pass, const cuda::Resources& resources) {

@@ -28,7 +28,7 @@ cuda::Options resolve(cuda::Options options, const Workload& workload, const til
 using Prepare = std::function<Launches(Arenas&)>;
 
 /// The memory that the two passes ask for.
-cuda::Plan measure(const cuda::Options& options, std::string kernel, const Prepare& forward,
+cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
                    const Prepare& backward);
 
 /// Runs a pass, unless a buffer is too small or misaligned.

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "cuda/common/call.cuh"
-#include "cuda/common/chunk_map.cuh"
+#include "cuda/common/chunk_rows.cuh"
 #include "cuda/common/split.cuh"
 
 namespace chunkwise::kernels {
@@ -55,11 +55,19 @@ struct Grid {
   }
 };
 
+/// Finds the block's task and leaves it in shared memory, where it takes no registers. Returns
+/// whether there is any work in it.
+CW_DEVICE bool take_task(const Grid& grid, Task& task) {
+  if (thread_index() == 0) task = grid.task();
+  sync_block();
+  return task.segment.exists();
+}
+
 /// The call's split, if each head takes `slices` blocks. Throws if those are too many to launch.
 inline Split split_of(const CommonCall& call, std::int64_t slices) {
   const std::int64_t blocks = call.shape.HV * slices;
   const Split split = call.options.split_sequences
-                          ? choose_split(call.sequences, blocks, call.gpu.sms)
+                          ? choose_split(call.sequences, blocks, call.resident_blocks())
                           : Split{call.sequences};
   check_blocks((split.slots + call.shape.N) * blocks);
   return split;
@@ -71,8 +79,8 @@ inline Grid grid_of(const CommonCall& call, const Split& split, std::int64_t sli
 }
 
 inline std::string describe_chunked(int rows, int columns, const Split& split) {
-  const std::string words = "hopper, chunked, " + std::to_string(rows) + " x " +
-                            std::to_string(columns) + " state per block";
+  const std::string words =
+      "chunked, " + std::to_string(rows) + " x " + std::to_string(columns) + " state per block";
   return split.slots > 0 ? words + ", split in up to " + std::to_string(split.slots) : words;
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <numbers>
 
-#include "cuda/common/chunk_map.cuh"
+#include "cuda/common/chunk_rows.cuh"
 #include "cuda/tile/warps.cuh"
 
 namespace chunkwise::kernels {

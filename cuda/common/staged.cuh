@@ -4,17 +4,17 @@
 #include <cstdint>
 
 #include "cuda/common/call.cuh"
-#include "cuda/common/chunk_map.cuh"
+#include "cuda/common/copies.cuh"
 #include "cuda/common/gather.cuh"
 
-namespace chunkwise::kernels {
+namespace chunkwise::kernels::inline CW_RUNG {
 
 /// The caller's tensor itself where that will do, and otherwise a stand-in in the workspace.
 class Staged {
  public:
   Staged() = default;
 
-  /// For the copy engine, which needs aligned rows. A result may be written as `parts` heads for
+  /// For a ChunkMap, which needs aligned rows. A result may be written as `parts` heads for
   /// each of its own, which copy_out() sums.
   static Staged vectors(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
     if (parts == 1 && ChunkMap::fits(given)) return as_it_is(given);
@@ -57,7 +57,7 @@ class Staged {
   bool stands_in_ = false;
 };
 
-/// A call's vectors, staged for the copy engine. A pass has only those that it uses.
+/// A call's vectors, staged for ChunkMaps. A pass has only those that it uses.
 struct StagedVectors {
   Staged q, k, v;
   Staged o{};
@@ -109,4 +109,4 @@ struct StagedVectors {
   }
 };
 
-}  // namespace chunkwise::kernels
+}  // namespace chunkwise::kernels::inline CW_RUNG

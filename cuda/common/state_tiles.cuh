@@ -7,7 +7,7 @@
 #include "cuda/common/tensors.cuh"
 #include "cuda/tile/products.cuh"
 
-namespace chunkwise::kernels {
+namespace chunkwise::kernels::inline CW_RUNG {
 
 /// Where an array of tiles lies in S', counted in tiles.
 struct StateWindow {
@@ -66,8 +66,7 @@ CW_DEVICE void load_identity(Accumulator (&S)[kCount], StateWindow window) {
 /// sum = (Q S)'. There are registers for two rounded tiles at a time, or for one beside a state of
 /// four.
 template <class T, int kCount>
-CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount],
-                          const SharedTile<T> (&Q)[kCount]) {
+CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount], const auto& Q) {
 #pragma unroll
   for (int p = 0; p < kCount; ++p) {
     multiply(sum, narrow<T>(S[p]), transposed(Q[p]), p > 0);
@@ -75,4 +74,4 @@ CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount],
   }
 }
 
-}  // namespace chunkwise::kernels
+}  // namespace chunkwise::kernels::inline CW_RUNG

@@ -20,7 +20,9 @@ Call make_call(const DeltaRuleArgs& args, core::Pass pass, const cuda::Options& 
 }
 
 Kernels<Call> kernels_for(const Call& call) {
-  return call.options.rung == cuda::Rung::hopper ? hopper_kernels() : recurrent_kernels();
+  if (call.options.rung == cuda::Rung::recurrent) return recurrent_kernels();
+  return call.options.rung == cuda::Rung::hopper ? hopper::chunked_kernels()
+                                                 : portable::chunked_kernels();
 }
 
 }  // namespace

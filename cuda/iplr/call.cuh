@@ -66,6 +66,13 @@ inline std::array<Roles, 4> reading_sweeps(const Call& c, const Tokens& U, const
 }
 
 Kernels<Call> recurrent_kernels();
-Kernels<Call> hopper_kernels();
+
+namespace portable {
+Kernels<Call> chunked_kernels();
+}
+
+namespace hopper {
+Kernels<Call> chunked_kernels();
+}
 
 }  // namespace chunkwise::kernels::iplr

@@ -1,14 +1,17 @@
 // Joins the segments of a split sweep. With a scalar Phi, the entries of a state do not mix.
 #include "cuda/linear/sweep.cuh"
 #include "cuda/tile/launch.cuh"
+#include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::linear {
 namespace {
 
-/// A thread carries one entry through all segments of a sequence.
+/// A thread carries a few entries through all segments of a sequence, with their loads in flight
+/// together.
 struct LinkDecayed {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 4;
+  static constexpr int kEntries = 8;
   struct Shared {};
 
   Split split;
@@ -23,18 +26,28 @@ struct LinkDecayed {
     if (!first.exists() || first.index != 0) return;
 
     const State& layout = carries.linked.first;
-    const int entry = block_index() % parts * kThreads + thread_index();
-    const int k = layout.k_stride == 1 ? entry % layout.K : entry / layout.V;
-    const int v = layout.k_stride == 1 ? entry / layout.K : entry % layout.V;
+    const State start = carries.start.at(first.sequence, head);
+    const int first_entry = block_index() % parts * kEntries * kThreads + thread_index();
+    const auto entry = [&](int i) { return first_entry + i * kThreads; };
+    float S[kEntries];
+    unrolled<kEntries>([&](int i) {
+      S[i] = layout.k_stride == 1 ? start.get(entry(i) % layout.K, entry(i) / layout.K)
+                                  : start.get(entry(i) / layout.V, entry(i) % layout.V);
+    });
+
     const float log_gamma = decays.log(head);
-    float S = carries.start.at(first.sequence, head).get(k, v);
+    const auto inside = [&](int i) { return entry(i) < layout.K * layout.V; };
     for (int step = 0; step < first.siblings; ++step) {
-      const Segment segment =
-          split.sibling(first, carries.backward ? first.siblings - 1 - step : step);
-      const State linked = carries.linked.at(segment.slot, head);
-      const float Psi = linked.get(k, v);
-      linked.set(k, v, S);
-      S = std::exp(log_gamma * static_cast<float>(segment.tokens)) * S + Psi;  // (R10)
+      const int index = carries.backward ? first.siblings - 1 - step : step;
+      float* const linked = carries.linked.at(first.slot + index, head).data;
+      float Psi[kEntries];
+      unrolled<kEntries>([&](int i) { Psi[i] = inside(i) ? linked[entry(i)] : 0.0f; });
+      const float Phi =
+          std::exp(log_gamma * static_cast<float>(split.sibling(first, index).tokens));
+      unrolled<kEntries>([&](int i) {
+        if (inside(i)) linked[entry(i)] = S[i];
+        S[i] = Phi * S[i] + Psi[i];  // (R10)
+      });
     }
   }
 };
@@ -44,7 +57,8 @@ struct LinkDecayed {
 void link_decayed(const Split& split, const Carries& carries, const Decays& decays, int heads,
                   void* stream) {
   const State& layout = carries.linked.first;
-  const auto parts = static_cast<int>(divide_up(layout.K * layout.V, LinkDecayed::kThreads));
+  const auto parts = static_cast<int>(
+      divide_up(layout.K * layout.V, LinkDecayed::kEntries * LinkDecayed::kThreads));
   launch(LinkDecayed{split, carries, decays, heads, parts}, split.slots * heads * parts, stream);
 }
 

@@ -10,7 +10,7 @@
 #include "cuda/tile/ring.cuh"
 #include "cuda/tile/sums.cuh"
 
-namespace chunkwise::kernels::linear {
+namespace chunkwise::kernels::linear::inline CW_RUNG {
 namespace {
 
 constexpr int kOutTiles = 2;
@@ -36,7 +36,7 @@ template <class T>
 struct Parallel {
   static constexpr int kThreads = kGroup + kWarp;  // One warpgroup, and a warp that loads.
   static constexpr int kBlocksPerSm = 2;
-  static constexpr int kSlots = 5;
+  static constexpr int kSlots = kHopper ? 5 : 4;
 
   struct Shared {
     SharedTile<T> own[8][1];  ///< The queries, then `left`. At the end, the output.
@@ -55,15 +55,15 @@ struct Parallel {
   CW_DEVICE void run(Shared& shared) const {
     if (thread_index() == 0) {
       shared.rows = find_rows();
-      shared.own_ring.init(1, 1);
-      shared.ring.init(1, kGroup);
+      shared.own_ring.init(kFeeders, 1);
+      shared.ring.init(kFeeders, kGroup);
     }
     sync_block();
     const Rows& rows = shared.rows;
     if (rows.chunk < 0 || rows.chunk >= rows.segment.chunks()) return;
     if (group_index() == 0) {
       compute(shared, rows);
-    } else if (elect_one()) {
+    } else if (is_feeder()) {
       feed(shared, rows);
     }
   }
@@ -196,11 +196,12 @@ struct Parallel {
     }
     fence_async();
     sync_group();  // The output is whole.
-    if (warp_in_group() != 0) return;
 
     const ChunkRows own = rows_of(rows.segment, rows.chunk);
-    if (sum.z.data && rows.slice == 0) write_scalars(sum.z, own, rows.head, shared.z.pairs[lane()]);
-    if (elect_one()) {
+    if (sum.z.data && rows.slice == 0 && warp_in_group() == 0) {
+      write_scalars(sum.z, own, rows.head, shared.z.pairs[lane()]);
+    }
+    if (is_storer()) {
       for (int t = 0; t < out_tiles(rows); ++t) {
         out.map.store(shared.own[t], own, rows.head, kOutTiles * rows.slice + t);
       }
@@ -230,4 +231,4 @@ void check_parallel_blocks(const CommonCall& call) {
   check_blocks(count_blocks(call.sequences, call.shape.H, std::max(call.shape.K, call.shape.V)));
 }
 
-}  // namespace chunkwise::kernels::linear
+}  // namespace chunkwise::kernels::linear::inline CW_RUNG

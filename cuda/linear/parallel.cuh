@@ -1,14 +1,14 @@
-// The parallel form on Hopper: each token against every earlier one, or every later one.
+// The parallel form: each token against every earlier one, or every later one.
 //
 //     out_i = sum over j of  weight(i, j) value_j,       with x = scale query_i'key_j
 #pragma once
 
 #include <cstdint>
 
-#include "cuda/common/chunk_map.cuh"
+#include "cuda/common/copies.cuh"
 #include "cuda/linear/sweep.cuh"
 
-namespace chunkwise::kernels::linear {
+namespace chunkwise::kernels::linear::inline CW_RUNG {
 
 enum class Weight : std::uint8_t {
   decayed,  ///< x gamma^|i - j|. (R3)
@@ -38,4 +38,4 @@ void launch_parallel(const ParallelSum& sum, void* stream);
 /// Throws unless launch_parallel() can take the call's tokens and heads.
 void check_parallel_blocks(const CommonCall& call);
 
-}  // namespace chunkwise::kernels::linear
+}  // namespace chunkwise::kernels::linear::inline CW_RUNG

@@ -52,7 +52,7 @@ void launch_recurrent(const RecurrentSweep& sweep, void* stream);
 /// Throws unless launch_recurrent() can take the call's sequences and heads with values this wide.
 void check_recurrent_blocks(const CommonCall& call, std::int64_t width);
 
-/// link_segments() for segments whose Phi is a power of gamma. (R10)
+/// link_segments() for segments whose Phi is a power of gamma. `carries.linked` is dense. (R10)
 void link_decayed(const Split& split, const Carries& carries, const Decays& decays, int heads,
                   void* stream);
 

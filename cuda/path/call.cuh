@@ -18,6 +18,13 @@ struct Call : CommonCall {
 };
 
 Kernels<Call> recurrent_kernels();
-Kernels<Call> hopper_kernels();
+
+namespace portable {
+Kernels<Call> chunked_kernels();
+}
+
+namespace hopper {
+Kernels<Call> chunked_kernels();
+}
 
 }  // namespace chunkwise::kernels::path

@@ -82,7 +82,4 @@ void launch_map(const Scorer& scorer, const Call& call, void* stream) {
          map_blocks(call), stream);
 }
 
-/// On tensor cores. q and k must fit a ChunkMap.
-void launch_hopper_map(const Call& call, const Tokens& q, const Tokens& k, void* stream);
-
 }  // namespace chunkwise::kernels::retention

@@ -1,6 +1,8 @@
 // Retention's public calls: check the arguments, choose a form, and run it.
 #include "cuda/retention/call.cuh"
 
+#include <utility>
+
 #include "core/retention.hpp"
 
 namespace chunkwise::kernels::retention {
@@ -15,8 +17,9 @@ Call make_call(const RetentionArgs& args, core::Pass pass, const cuda::Options& 
 }
 
 Kernels<Call> kernels_for(const Call& call) {
-  if (call.options.form == cuda::Form::chunked) return chunked_kernels();
-  return call.options.form == cuda::Form::parallel ? parallel_kernels() : recurrent_kernels();
+  const auto [rung, form] = std::pair{call.options.rung, call.options.form};
+  if (rung == cuda::Rung::recurrent) return recurrent_kernels();
+  return rung == cuda::Rung::hopper ? hopper::kernels_in(form) : portable::kernels_in(form);
 }
 
 }  // namespace

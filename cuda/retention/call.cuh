@@ -34,7 +34,13 @@ auto gradient_sweeps(const Tensors& t, const Call& call) {
 }
 
 Kernels<Call> recurrent_kernels();
-Kernels<Call> chunked_kernels();
-Kernels<Call> parallel_kernels();
+
+namespace portable {
+Kernels<Call> kernels_in(cuda::Form form);
+}
+
+namespace hopper {
+Kernels<Call> kernels_in(cuda::Form form);
+}
 
 }  // namespace chunkwise::kernels::retention

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cuda/common/dots.cuh"
+#include "cuda/common/gather.cuh"
 #include "cuda/retention/attention_map.cuh"
 
 namespace chunkwise::kernels::retention {

@@ -10,72 +10,9 @@
 
 #include <cstdint>
 
-#include "cuda/tile/shared.cuh"
+#include "cuda/tile/blocks.cuh"
 
-namespace chunkwise::tile {
-
-/// A warp's 16 x 16 block in float32, laid out like the first eight elements of an Accumulator.
-struct BlockSum {
-  float x[8] = {};
-};
-
-/// The same as a sum of kTerms blocks of type T, the largest first. Each has four 8 x 8 matrices,
-/// down first, then across. A right factor holds each of those transposed.
-template <class T, int kTerms>
-struct Block16 {
-  using Tiles = SharedTile<T>[kTerms];
-
-  std::uint32_t pair[kTerms][4];
-
-  /// Calls f(term, matrix).
-  template <class Function>
-  CW_DEVICE static void for_each(const Function& f) {
-#pragma unroll
-    for (int e = 0; e < 4 * kTerms; ++e) f(e / 4, e % 4);
-  }
-
-  CW_DEVICE static Block16 left(BlockSum rest) {
-    Block16 block;
-    for_each([&](int t, int m) {
-      block.pair[t][m] = pack<T>(rest.x[2 * m], rest.x[2 * m + 1]);
-      const Pair taken = unpack<T>(block.pair[t][m]);
-      rest.x[2 * m] -= taken.first;
-      rest.x[2 * m + 1] -= taken.second;
-    });
-    return block;
-  }
-
-  CW_DEVICE Block16 as_right() const {
-    Block16 block;
-    for_each([&](int t, int m) { block.pair[t][m] = transpose_matrix(pair[t][m]); });
-    return block;
-  }
-
-  template <bool kAsRight>
-  CW_DEVICE static Block16 load(const Tiles& tiles, int i, int j) {
-    Block16 block;
-#pragma unroll
-    for (int t = 0; t < kTerms; ++t)
-      load_matrices<kAsRight>(block.pair[t], block_piece<false>(tiles[t], i, j));
-    return block;
-  }
-
-  CW_DEVICE void store(Tiles& tiles, int i, int j) const {
-#pragma unroll
-    for (int t = 0; t < kTerms; ++t)
-      store_matrices<false>(block_piece<false>(tiles[t], i, j), pair[t]);
-  }
-
-  /// sum + this right, without the product of two small terms.
-  CW_DEVICE BlockSum times(const Block16& right, BlockSum sum = {}) const {
-#pragma unroll
-    for (int e = 0; e < 2 * kTerms - 1; ++e) {
-      warp_multiply_add<T>(&sum.x[0], pair[e / 2], &right.pair[e % 2][0]);
-      warp_multiply_add<T>(&sum.x[4], pair[e / 2], &right.pair[e % 2][2]);
-    }
-    return sum;
-  }
-};
+namespace chunkwise::tile::inline CW_RUNG {
 
 /// (I - N)^-1 for diagonal block i. It starts from blocks of 2 x 2, where the inverse is I + N, and
 /// doubles them three times:
@@ -118,12 +55,7 @@ CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&sc
   using Block = Block16<T, kTerms>;
   const int i = warp_in_group();
 #pragma unroll
-  for (int j = 0; j < 4; ++j) {
-    BlockSum block;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) block.x[e] = N.x[8 * j + e];
-    Block::left(block).store(scratch, i, j);
-  }
+  for (int j = 0; j < 4; ++j) Block::left(block_of(N, j)).store(scratch, i, j);
   sync_warp();
   const BlockSum diagonal = invert_diagonal(scratch, i);
   sync_warp();
@@ -145,4 +77,4 @@ CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&sc
   return make_tile([&](int e) { return row[e / 8].x[e % 8]; });
 }
 
-}  // namespace chunkwise::tile
+}  // namespace chunkwise::tile::inline CW_RUNG

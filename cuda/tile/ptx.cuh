@@ -7,3 +7,4 @@
 #include "cuda/tile/ptx/matrices.cuh"
 #include "cuda/tile/ptx/numbers.cuh"
 #include "cuda/tile/ptx/threads.cuh"
+#include "cuda/tile/rung.cuh"

@@ -3,7 +3,9 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstring>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 
@@ -13,8 +15,24 @@ namespace {
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // The exception reports it; the caller's next CUDA call should not.
+  const char* const advice = status == cudaErrorNoKernelImageForDevice
+                                 ? "; chunkwise was built for other GPUs: see CHUNKWISE_GPUS"
+                                 : "";
   throw std::runtime_error(std::string("CUDA failed while ") + doing + ": " +
-                           cudaGetErrorString(status));
+                           cudaGetErrorString(status) + advice);
+}
+
+/// The architectures that were compiled for, with 0 for the PTX.
+#ifndef CW_GPUS
+#define CW_GPUS 0
+#endif
+constexpr std::initializer_list<int> kBuiltFor{CW_GPUS};
+
+/// Machine code also runs on the later cards of its generation.
+bool has_code_for(int capability) {
+  return std::ranges::any_of(kBuiltFor, [=](int built) {
+    return built == 0 || (built / 10 == capability / 10 && built <= capability);
+  });
 }
 
 /// The driver's encoder, found at run time so that the library loads on a machine with no driver.
@@ -38,9 +56,12 @@ Gpu current_gpu() {
     check(cudaDeviceGetAttribute(&value, which, device), "asking about the GPU");
     return value;
   };
-  return {10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-              attribute(cudaDevAttrComputeCapabilityMinor),
-          attribute(cudaDevAttrMultiProcessorCount)};
+  const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                         attribute(cudaDevAttrComputeCapabilityMinor);
+  return {
+      capability, attribute(cudaDevAttrMultiProcessorCount),
+      std::max(1, attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / kPortableSharedBytes),
+      has_code_for(capability), capability == 90 && std::ranges::count(kBuiltFor, 90) > 0};
 }
 
 void launch_entry(const void* entry, const void* argument, const LaunchShape& shape) {

@@ -13,8 +13,11 @@ namespace chunkwise::tile {
 inline constexpr std::int64_t kMaxBlocks = INT32_MAX;
 
 struct Gpu {
-  int capability;  ///< 90 for sm_90.
-  int sms;         ///< Streaming multiprocessors.
+  int capability;                 ///< 90 for sm_90.
+  int sms;                        ///< Streaming multiprocessors.
+  int portable_blocks = 1;        ///< How many of kPortableSharedBytes an SM has room for.
+  bool has_portable_code = true;  ///< Whether this build has kernels that it can run,
+  bool has_hopper_code = false;   ///< and those of the hopper rung among them.
 };
 
 Gpu current_gpu();

@@ -6,7 +6,7 @@
 
 #include "cuda/tile/registers.cuh"
 
-namespace chunkwise::tile {
+namespace chunkwise::tile::inline CW_RUNG {
 
 /// Columns 8 c to 8 c + 7 of a row.
 template <class Tile>
@@ -44,6 +44,30 @@ CW_DEVICE auto& block_piece(Tile& tile, int i, int j) {
   return tile.rows[row + lane() % 8][c ^ (lane() % 8)];
 }
 
+/// Loads that block as the tensor cores want a left factor, or a right one, whose four matrices are
+/// each transposed.
+template <bool kTransposed, bool kAsRight = false, class T>
+CW_DEVICE void load_block(std::uint32_t* pairs, const SharedTile<T>& tile, int i, int j) {
+  load_matrices<kTransposed != kAsRight>(pairs, block_piece<kTransposed>(tile, i, j));
+}
+
+/// Stores it from a left factor's layout. Without Hopper's instruction each lane writes its own
+/// pairs, so `tile` may also be the Image of one in global memory.
+template <bool kTransposed, class Tile>
+CW_DEVICE void store_block(Tile& tile, int i, int j, const std::uint32_t* pairs) {
+  if constexpr (kHopper) {
+    store_matrices<kTransposed>(block_piece<kTransposed>(tile, i, j), pairs);
+  } else {
+    unrolled<4>([&](int m) {
+      const int down = 2 * i + m % 2;
+      const int across = 2 * j + m / 2;
+      const int row = 8 * (kTransposed ? across : down) + lane() / 4;
+      tile.rows[row][(kTransposed ? down : across) ^ lane() / 4].pair[lane() % 4] =
+          kTransposed ? transpose_matrix(pairs[m]) : pairs[m];
+    });
+  }
+}
+
 /// A tile in shared memory, seen transposed. It costs nothing: loads, stores and products can all
 /// read a tile either way.
 template <class Tile>
@@ -60,10 +84,8 @@ template <bool kTransposed = false, class T>
 CW_DEVICE Operand<T> load(const SharedTile<T>& tile) {
   Operand<T> loaded;
 #pragma unroll
-  for (int j = 0; j < 4; ++j) {
-    load_matrices<kTransposed>(&loaded.pair[4 * j],
-                               block_piece<kTransposed>(tile, warp_in_group(), j));
-  }
+  for (int j = 0; j < 4; ++j)
+    load_block<kTransposed>(&loaded.pair[4 * j], tile, warp_in_group(), j);
   return loaded;
 }
 
@@ -74,11 +96,11 @@ CW_DEVICE auto load(Transposed<Tile> view) {
 
 template <bool kTransposed = false, class T>
 CW_DEVICE void store(SharedTile<T>& tile, const Operand<T>& values) {
+  if constexpr (!kHopper) sync_warp();
 #pragma unroll
-  for (int j = 0; j < 4; ++j) {
-    store_matrices<kTransposed>(block_piece<kTransposed>(tile, warp_in_group(), j),
-                                &values.pair[4 * j]);
-  }
+  for (int j = 0; j < 4; ++j)
+    store_block<kTransposed>(tile, warp_in_group(), j, &values.pair[4 * j]);
+  if constexpr (!kHopper) sync_warp();
 }
 
 template <class T>
@@ -86,4 +108,4 @@ CW_DEVICE void store(Transposed<SharedTile<T>> view, const Operand<T>& values) {
   store<true>(view.tile, values);
 }
 
-}  // namespace chunkwise::tile
+}  // namespace chunkwise::tile::inline CW_RUNG

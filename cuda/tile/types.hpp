@@ -56,6 +56,11 @@ struct alignas(1024) SharedTile {
   Piece rows[kTile][kTile / 8];
 };
 
+/// A SharedTile's bytes in global memory.
+struct Image {
+  Piece rows[kTile][kTile / 8];
+};
+
 /// A transaction barrier in shared memory. A phase ends when the expected threads have arrived and
 /// the expected bytes have landed.
 struct Barrier {

@@ -30,17 +30,18 @@
 /// The kernels. cuda.hpp says what every call promises.
 namespace chunkwise::cuda {
 
-/// The families of kernels, from the plainest to the fastest.
+/// The families of kernels. From the plainest to the fastest: recurrent, portable, hopper.
 enum class Rung : std::uint8_t {
   automatic,  ///< The fastest that can run the call.
   recurrent,  ///< Token by token in float32 arithmetic. Any GPU, any type.
   hopper,     ///< On the tensor cores of an sm_90 GPU. bfloat16 and float16.
+  portable,   ///< On the tensor cores of any GPU from sm_80 on. bfloat16 and float16.
 };
 
 /// The enumerator's name, such as "hopper".
 std::string_view name_of(Rung rung);
 
-/// The ways to compute an operator. The recurrent rung has the first, and the hopper rung the rest.
+/// The ways to compute an operator. The recurrent rung has the first, and the others the rest.
 enum class Form : std::uint8_t {
   automatic,  ///< The fastest that can run the call.
   recurrent,  ///< Token by token.

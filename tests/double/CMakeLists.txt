@@ -6,19 +6,31 @@ target_link_libraries(chunkwise_tile_double PUBLIC chunkwise_core)
 # Kernels read the same shared memory as several types.
 target_compile_options(chunkwise_tile_double PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
 
-# The kernels' own source, compiled as C++ on top of it.
+# chunkwise_on_double(<target> <source>...): CUDA sources, compiled as C++ on top of it.
+function(chunkwise_on_double target)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  target_sources(${target} PRIVATE ${ARGN})
+  target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE chunkwise_tile_double PUBLIC chunkwise_core)
+endfunction()
+
+# The kernels' own source.
 include(${PROJECT_SOURCE_DIR}/cuda/sources.cmake)
-set(sources ${host_sources} ${portable_sources} ${hopper_sources})
-list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
-set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
-add_library(chunkwise_cuda_double STATIC ${sources})
-target_link_libraries(chunkwise_cuda_double PRIVATE chunkwise_tile_double PUBLIC chunkwise_core)
-target_include_directories(chunkwise_cuda_double BEFORE PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+foreach(sources host_sources portable_sources hopper_sources)
+  list(TRANSFORM ${sources} PREPEND ${PROJECT_SOURCE_DIR}/cuda/)
+endforeach()
+add_library(chunkwise_hopper_double OBJECT)
+target_compile_definitions(chunkwise_hopper_double PRIVATE CW_HOPPER)
+chunkwise_on_double(chunkwise_hopper_double ${hopper_sources})
+add_library(chunkwise_cuda_double STATIC $<TARGET_OBJECTS:chunkwise_hopper_double>)
+chunkwise_on_double(chunkwise_cuda_double ${host_sources} ${portable_sources})
 
 # The tests that hold each primitive and its twin to the same answers.
-set_source_files_properties(../tile/tile_test.cu PROPERTIES LANGUAGE CXX)
-add_executable(chunkwise_tile_double_tests ../tile/tile_test.cu ../platforms/double_runtime.cpp)
-target_include_directories(chunkwise_tile_double_tests BEFORE PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(chunkwise_tile_double_tests PRIVATE chunkwise_test_main chunkwise_cuda_double
-                                                          chunkwise_tile_double)
-add_test(NAME double/tile COMMAND chunkwise_tile_double_tests)
+foreach(rung portable hopper)
+  set(executable chunkwise_tile_double_${rung}_tests)
+  add_executable(${executable} ../platforms/double_runtime.cpp)
+  target_link_libraries(${executable} PRIVATE chunkwise_test_main chunkwise_cuda_double)
+  chunkwise_on_double(${executable} ../tile/tile_test.cu)
+  add_test(NAME double/tile/${rung} COMMAND ${executable})
+endforeach()
+target_compile_definitions(chunkwise_tile_double_hopper_tests PRIVATE CW_HOPPER)

@@ -1,4 +1,4 @@
-// Transaction barriers and the copy engine.
+// Transaction barriers, and the copies that run on their own.
 #include "cuda/tile/ptx/copies.cuh"
 
 #include <bit>
@@ -71,7 +71,37 @@ Stores& own_stores() {
   return of_thread[thread_index()];
 }
 
+/// The pieces that a thread has started to load: where to, and where from unless they are zeros.
+using Pieces = std::vector<std::pair<Piece*, const Piece*>>;
+
+Pieces& own_pieces() {
+  static std::map<int, Pieces> of_thread;
+  return of_thread[thread_index()];
+}
+
+void land(const Pieces& pieces) {
+  for (const auto& [to, from] : pieces) *to = from ? *from : Piece{};
+}
+
 }  // namespace
+
+void load_piece(Piece& shared, const Piece* global, bool inside) {
+  if (inside && std::bit_cast<std::uintptr_t>(global) % sizeof(Piece) != 0) {
+    host_double::fail("a piece is not aligned to 16 bytes");
+  }
+  std::memset(&shared, 0xff, sizeof shared);
+  own_pieces().emplace_back(&shared, inside ? global : nullptr);
+}
+
+void wait_for_pieces() { land(std::exchange(own_pieces(), {})); }
+
+void expect_pieces(Barrier& landed) {
+  update(landed, 0, 1);
+  host_double::defer([&landed, pieces = std::exchange(own_pieces(), {})] {
+    land(pieces);
+    update(landed, 0, -1);
+  });
+}
 
 void init_barrier(Barrier& barrier, int arrivals) {
   barrier = std::bit_cast<Barrier>(BarrierState{0, static_cast<std::uint16_t>(arrivals),
@@ -134,9 +164,10 @@ void wait_for_stores() {
 
 namespace chunkwise::host_double {
 
-void check_no_store_is_pending() {
-  if (std::exchange(tile::own_stores(), {}).started.empty()) return;
-  fail("it ended before its stores were awaited");
+void check_no_copy_is_pending() {
+  const bool stored = std::exchange(tile::own_stores(), {}).started.empty();
+  const bool loaded = std::exchange(tile::own_pieces(), {}).empty();
+  if (!stored || !loaded) fail("it ended before its copies were awaited");
 }
 
 }  // namespace chunkwise::host_double

@@ -6,7 +6,7 @@
 namespace chunkwise::tile {
 
 /// A small Hopper, so that small tests fill it.
-Gpu current_gpu() { return {.capability = 90, .sms = 8}; }
+Gpu current_gpu() { return {.capability = 90, .sms = 8, .has_hopper_code = true}; }
 
 void fill_with_zeros(void* device, std::size_t bytes, void* /*stream*/) {
   if (bytes > 0) std::memset(device, 0, bytes);

@@ -5,6 +5,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "cuda/common/dispatch.hpp"
 #include "harness/gpu_case.hpp"
 #include "harness/parts.hpp"
 #include "tests/support/subject.hpp"
@@ -29,15 +30,10 @@ Claim runs_rightly_as(cuda::Form form, Case c) {
   return is_right(c, precision_of(call.plan().rung, c["q"].dtype()));
 }
 
-/// The form that runs where tensor cores could run this one.
-cuda::Form on_this_card(cuda::Form form) {
-  return card().architecture == 90 ? form : cuda::Form::recurrent;
-}
-
 TEST_SUITE_BEGIN("dispatch");
 
 TEST_CASE("16-bit inputs reach tensor cores at any head size, and float32 inputs never do") {
-  const auto fastest = card().architecture == 90 ? cuda::Rung::hopper : cuda::Rung::recurrent;
+  const auto fastest = platform().backends.front().rung;
   for (const Operator& op : operators()) {
     for (const std::int64_t size : {8, 60, 64, 128, 256}) {
       INFO(op.name, " at head size ", size);
@@ -50,6 +46,23 @@ TEST_CASE("16-bit inputs reach tensor cores at any head size, and float32 inputs
       CHECK(plan_for(op, sizes, DType::float32).rung == cuda::Rung::recurrent);
     }
   }
+}
+
+TEST_CASE("the rung goes by the card and the build, and a misfit is explained") {
+  using doctest::Contains;
+  const auto rung_on = [](const tile::Gpu& gpu, cuda::Rung asked = cuda::Rung::automatic) {
+    return kernels::resolve({.rung = asked}, {DType::bfloat16, 1, 512, 0, nullptr, nullptr}, gpu)
+        .rung;
+  };
+  for (const int capability : {80, 86, 89, 90, 100, 120}) {
+    CHECK(rung_on({capability, 100}) == cuda::Rung::portable);
+  }
+  CHECK(rung_on({.capability = 90, .sms = 100, .has_hopper_code = true}) == cuda::Rung::hopper);
+  CHECK_THROWS_WITH(rung_on({75, 100}), Contains("sm_80 GPU or later, and this is sm_75"));
+  CHECK_THROWS_WITH(rung_on({.capability = 89, .sms = 100, .has_portable_code = false}),
+                    Contains("-DCHUNKWISE_GPUS=89"));
+  CHECK_THROWS_WITH(rung_on({80, 100}, cuda::Rung::hopper), Contains("an sm_80 GPU can run"));
+  CHECK_THROWS_WITH(rung_on({90, 100}, cuda::Rung::hopper), Contains("lacks 90 in CHUNKWISE_GPUS"));
 }
 
 TEST_CASE("a decode step runs token by token") {
@@ -84,7 +97,8 @@ TEST_CASE("with splitting off, the rung does not depend on the length") {
 TEST_CASE("a forced rung runs, or the call throws") {
   for (const Subject& s : subjects_in_every_type()) {
     CHECK(plan_for(s.op, s.op.typical, s.backend.dtype, s.cuda_options()).rung == s.backend.rung);
-    CHECK_THROWS_AS(plan_for(s.op, s.op.typical, DType::float32, {.rung = cuda::Rung::hopper}),
+    if (s.backend.rung == cuda::Rung::recurrent) continue;
+    CHECK_THROWS_AS(plan_for(s.op, s.op.typical, DType::float32, s.cuda_options()),
                     std::invalid_argument);
   }
 }
@@ -96,11 +110,11 @@ TEST_CASE("a forced form runs, or the call throws") {
     const auto form_of = [&](cuda::Form form, DType dtype) {
       return plan_for(op, op.typical, dtype, {.form = form}).form;
     };
-    CHECK(form_of(automatic, DType::bfloat16) == on_this_card(chunked));
+    CHECK(form_of(automatic, DType::bfloat16) == chunked);
     CHECK(form_of(recurrent, DType::bfloat16) == recurrent);
     for (const cuda::Form form : {chunked, parallel}) {
       CHECK_THROWS_AS(form_of(form, DType::float32), std::invalid_argument);
-      if (on_this_card(form) == form && (form == chunked || op.kernels.has_parallel_form)) {
+      if (form == chunked || op.kernels.has_parallel_form) {
         CHECK(form_of(form, DType::bfloat16) == form);
       } else {
         CHECK_THROWS_AS(form_of(form, DType::bfloat16), std::invalid_argument);
@@ -131,7 +145,7 @@ TEST_CASE(
     if (kernels.max_chunked_K == kernels.max_K) continue;
     for (const std::int64_t K : {kernels.max_chunked_K + 1, kernels.max_K}) {
       Recipe recipe{.sizes = {.T = small_or_large(70, 200), .K = K, .V = 40}, .extras = true};
-      CHECK(runs_rightly_as(on_this_card(cuda::Form::parallel), generate(op, recipe)));
+      CHECK(runs_rightly_as(cuda::Form::parallel, generate(op, recipe)));
       CHECK_THROWS_AS(plan_for(op, recipe.sizes, recipe.dtype, {.form = cuda::Form::chunked}),
                       std::invalid_argument);
 
@@ -140,7 +154,9 @@ TEST_CASE(
       recipe.sizes.V = small_or_large(3, 256);
       const Case c = generate(op, recipe);
       CHECK(runs_rightly_as(cuda::Form::recurrent, c));
-      CHECK_THROWS_AS(GpuCase(c, {.rung = cuda::Rung::hopper}), std::invalid_argument);
+      for (const cuda::Rung rung : {cuda::Rung::portable, cuda::Rung::hopper}) {
+        CHECK_THROWS_AS(GpuCase(c, {.rung = rung}), std::invalid_argument);
+      }
     }
   }
 }

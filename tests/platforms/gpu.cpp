@@ -1,4 +1,5 @@
 // The kernels on a real GPU as the subject.
+#include "harness/gpu_case.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {
@@ -11,8 +12,9 @@ std::vector<Backend> backends_of_this_card() {
     return {};
   }
   std::vector<Backend> backends = cuda_backends();
-  if (inventory.cards.front().architecture != 90) {
-    report_skipped("the hopper rung, which needs an sm_90 GPU");
+  if (plan_for(operators().front(), operators().front().typical, DType::bfloat16).rung !=
+      cuda::Rung::hopper) {
+    report_skipped("the hopper rung, which needs an sm_90 GPU and a build for it");
     std::erase_if(backends, [](const Backend& b) { return b.rung == cuda::Rung::hopper; });
   }
   return backends;

@@ -26,20 +26,19 @@ std::int64_t wrapped(std::int64_t size, std::int64_t limit) { return (size - 1) 
 
 std::vector<Backend> cuda_backends() {
   using enum cuda::Rung;
-  constexpr cuda::Form kParallel = cuda::Form::parallel;
-  return {
-      {.name = "hopper", .dtype = DType::bfloat16, .rung = hopper},
-      {.name = "hopper", .dtype = DType::float16, .rung = hopper, .is_main = false},
-      {.name = "parallel", .dtype = DType::bfloat16, .rung = hopper, .form = kParallel},
-      {.name = "parallel",
-       .dtype = DType::float16,
-       .rung = hopper,
-       .form = kParallel,
-       .is_main = false},
-      {.name = "recurrent", .dtype = DType::float32, .rung = recurrent},
-      {.name = "recurrent", .dtype = DType::bfloat16, .rung = recurrent, .is_main = false},
-      {.name = "recurrent", .dtype = DType::float16, .rung = recurrent, .is_main = false},
-  };
+  std::vector<Backend> all;
+  for (const cuda::Rung rung : {hopper, portable}) {
+    const std::string name(name_of(rung));
+    for (const DType dtype : {DType::bfloat16, DType::float16}) {
+      const bool is_main = dtype == DType::bfloat16;
+      all.push_back({name, dtype, {}, rung, cuda::Form::automatic, is_main});
+      all.push_back({name + "-parallel", dtype, {}, rung, cuda::Form::parallel, is_main});
+    }
+  }
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    all.push_back({"recurrent", dtype, {}, recurrent, {}, dtype == DType::float32});
+  }
+  return all;
 }
 
 bool Backend::is_parallel() const {

@@ -1,6 +1,6 @@
-// The tile layer against plain arithmetic. This file is compiled twice, for the host double and for
-// a GPU, which holds each primitive and its twin to the same answers. Inputs are small integers
-// where they can be, so those answers are exact.
+// The tile layer against plain arithmetic. For each rung, this file is compiled for the host double
+// and for a GPU, which holds each primitive and its twin to the same answers. Inputs are small
+// integers where they can be, so those answers are exact.
 #include <doctest/doctest.h>
 
 #include <array>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/convert.hpp"
-#include "cuda/common/chunk_map.cuh"
+#include "cuda/common/copies.cuh"
 #include "cuda/tile/inverse.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/products.cuh"
@@ -23,9 +23,9 @@ namespace {
 
 namespace gpu = harness::gpu;
 
-bool no_hopper() {
+bool cannot_run() {
   const gpu::Inventory inventory = gpu::inventory();
-  return inventory.cards.empty() || inventory.cards.front().architecture != 90;
+  return inventory.cards.empty() || (kHopper && inventory.cards.front().architecture != 90);
 }
 
 /// A vector's copy on the device.
@@ -135,6 +135,15 @@ struct StoreTransposed {
   }
 };
 
+template <bool kTransposed, class Tile>
+CW_DEVICE decltype(auto) seen(Tile& tile) {
+  if constexpr (kTransposed) {
+    return transposed(tile);
+  } else {
+    return tile;
+  }
+}
+
 template <bool kLeftInRegisters, bool kTransposeLeft, bool kTransposeRight>
 struct Product {
   /// Twice the product: once into a fresh sum, and once added to it.
@@ -144,9 +153,9 @@ struct Product {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       if constexpr (kLeftInRegisters) {
-        start_product<kTransposeRight>(sum, i > 0, narrow<T>(A), bench.B);
+        multiply(sum, narrow<T>(A), seen<kTransposeRight>(bench.B), i > 0);
       } else {
-        start_product<kTransposeLeft, kTransposeRight>(sum, i > 0, bench.A, bench.B);
+        multiply(sum, seen<kTransposeLeft>(bench.A), seen<kTransposeRight>(bench.B), i > 0);
       }
     }
     wait_for(sum);
@@ -210,16 +219,16 @@ struct CopyKernel {
   float* seen;
 
   CW_DEVICE void run(Shared& shared) const {
-    if (thread_index() == 0) {
-      shared.ring.init(1, 1);
+    if (thread_index() == 0) shared.ring.init(kernels::kFeeders, 1);
+    sync_block();
+    if (warp_role() == 0 && kernels::is_feeder()) {
       from.load(shared.tiles, rows, 0, 0, shared.ring.landing(0));
       shared.ring.fill(0);
     }
-    sync_block();
     shared.ring.wait_full(0);
     const Accumulator tile = widen(load(shared.tiles[0]));
     for_each_element([&](int i) { seen[kTile * row_of(i) + column_of(i)] = tile.x[i]; });
-    if (thread_index() == 0) {
+    if (kernels::is_storer()) {
       to.store(shared.tiles, rows, 0, 0);
       wait_for_stores();
     }
@@ -270,7 +279,7 @@ struct TallyKernel {
   }
 };
 
-TEST_SUITE_BEGIN("tile" * doctest::skip(no_hopper()));
+TEST_SUITE_BEGIN("tile" * doctest::skip(cannot_run()));
 
 TEST_CASE("narrowing rounds to the nearest, with ties to even") {
   const Matrix a = matrix_of([](int i, int j) { return 1 + (kTile * i + j) * 0x1p-12; });
@@ -327,7 +336,7 @@ TEST_CASE("in two terms of bf16, the inverse may pass the range of fp16") {
   CHECK(is_near(probe<WideInverse>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
 }
 
-TEST_CASE("the copy engine moves a chunk's own rows and columns, and pads with zeros") {
+TEST_CASE("a ChunkMap moves a chunk's own rows and columns, and pads with zeros") {
   constexpr int kTokens = 100;
   constexpr int kWidth = 40;
   std::vector<std::uint16_t> source(kTokens * kWidth);

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "cuda/delta_rule/hopper/backward_memory.cuh"
-#include "cuda/tile/sums.cuh"
 
-namespace chunkwise::kernels::delta_rule {
+namespace chunkwise::kernels::delta_rule::hopper {
 
 template <class Memory>
 struct BackwardFeeder {
@@ -54,8 +53,8 @@ struct BackwardFeeder {
     memory.input_ring.wait_released(step);
     if constexpr (Memory::kGradients) {
       const auto& in = memory.stages[memory.input_ring.slot(step)];
-      sweep.dq.store(in.Q, rows(step), part(), 0);
-      sweep.dk.store(in.K, rows(step), part(), 0);
+      sweep.dq.store(in.Q, rows(step), sweep.part(task), 0);
+      sweep.dk.store(in.K, rows(step), sweep.part(task), 0);
       wait_for_stores();
     }
   }
@@ -64,9 +63,9 @@ struct BackwardFeeder {
     auto& middle = memory.middle;
     Barrier& landed = memory.middle_ring.landing(step);
     const int chunk = memory.chunk_at(step);
-    load_image(middle.inverse, sweep.checkpoints.inverse(task, chunk), landed);
+    fetch(middle.inverse, sweep.checkpoints.inverse(task, chunk), landed);
     if constexpr (Memory::kGradients) {
-      load_image(middle.S, sweep.checkpoints.state(task, chunk), landed);
+      fetch(middle.S, sweep.checkpoints.state(task, chunk), landed);
       sweep.v.load(middle.V, rows(step), task.head, first_value_tile(), landed);
       wait_for_stores();  // The last dV has left.
     }
@@ -95,12 +94,6 @@ struct BackwardFeeder {
     }
   }
 
-  template <class Tiles>
-  CW_DEVICE static void load_image(Tiles& tiles, const void* image, Barrier& landed) {
-    expect_bytes(landed, sizeof tiles);
-    load_bytes(&tiles, image, sizeof tiles, landed);
-  }
-
   /// Gates go in kStages steps ahead of the dbeta and dg that come out.
   CW_DEVICE void copy_scalars(int steps) const {
     memory.middle_ring.fill(0);
@@ -117,26 +110,16 @@ struct BackwardFeeder {
   CW_DEVICE void finish_scalars(int step) const {
     memory.middle_ring.wait_released(step);
     if constexpr (Memory::kGradients) {
-      write_scalars(sweep.dbeta, rows(step), part(), sum_vectors(memory.sums.dbeta));  // (D12)
-      if (sweep.gated) write_scalars(sweep.dg, rows(step), part(), gate_gradient(memory.sums));
+      write_scalars(sweep.dbeta, rows(step), sweep.part(task),
+                    sum_vectors(memory.sums.dbeta));  // (D12)
+      if (sweep.gated)
+        write_scalars(sweep.dg, rows(step), sweep.part(task), gate_gradient(memory.sums));
     }
     memory.middle_ring.fill(step + 1);  // The workers may now overwrite the sums.
   }
 
-  /// (D14)
-  CW_DEVICE static Pair gate_gradient(const Memory::Sums& sums) {
-    const Pair from = sum_vectors(sums.from_token) - sum_vectors(sums.columns);
-    const Pair after = sum_vectors(sums.after_token);
-    float others = sum_of_later_lanes(from.first + from.second) +
-                   sum_of_earlier_lanes(after.first + after.second);
-#pragma unroll
-    for (int warp = 0; warp < 4 * Memory::kWorkers; ++warp) others += sums.whole_chunk[warp];
-    return {others + (from.first + from.second), others + (after.first + from.second)};
-  }
-
   CW_DEVICE ChunkRows rows(int step) const { return rows_of(task.segment, memory.chunk_at(step)); }
   CW_DEVICE int first_value_tile() const { return task.slice * Memory::kValueTiles; }
-  CW_DEVICE int part() const { return task.head * sweep.slices + task.slice; }
 };
 
-}  // namespace chunkwise::kernels::delta_rule
+}  // namespace chunkwise::kernels::delta_rule::hopper

@@ -1,9 +1,10 @@
 // How a block of the backward kernel divides an SM's threads, registers and shared memory.
 #pragma once
 
+#include "cuda/delta_rule/chunked/backward.cuh"
 #include "cuda/delta_rule/hopper/input_ring.cuh"
 
-namespace chunkwise::kernels::delta_rule {
+namespace chunkwise::kernels::delta_rule::hopper {
 
 template <class Element, int kKeys, int kValues, bool kWithGradients>
 struct BackwardMemory {
@@ -28,13 +29,12 @@ struct BackwardMemory {
     Tile dO[kValueTiles];
   };
 
-  /// Each warp's or worker's share of the sums that make dbeta and dg.
+  /// Each warp's or worker's share of dbeta and of the GateTerms.
   struct Sums {
-    Vector dbeta[4 * kValueTiles];    ///< (D12)
-    Vector from_token[kWorkers];      ///< Adds to dg of this token and the earlier ones. (D14)
-    Vector after_token[kWorkers];     ///< Adds to dg of the later ones.
-    Vector columns[4 * kWorkers];     ///< colsum(N), which is taken from `from_token`.
-    float whole_chunk[4 * kWorkers];  ///< Adds to dg of all.
+    Vector dbeta[4 * kValueTiles];
+    Vector from_token[kWorkers], after_token[kWorkers];
+    Vector columns[4 * kWorkers];
+    float whole_chunk[4 * kWorkers];
   };
 
   /// In use only in the middle of a chunk, so one buffer is enough: the next loads meanwhile.
@@ -59,4 +59,4 @@ struct BackwardMemory {
   CW_DEVICE int chunk_at(int step) const { return task.segment.chunks() - 1 - step; }
 };
 
-}  // namespace chunkwise::kernels::delta_rule
+}  // namespace chunkwise::kernels::delta_rule::hopper

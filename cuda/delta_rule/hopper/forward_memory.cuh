@@ -1,9 +1,10 @@
 // How a block of the forward kernel divides an SM's threads, registers and shared memory.
 #pragma once
 
+#include "cuda/delta_rule/chunked/forward.cuh"
 #include "cuda/delta_rule/hopper/input_ring.cuh"
 
-namespace chunkwise::kernels::delta_rule {
+namespace chunkwise::kernels::delta_rule::hopper {
 
 struct ForwardBudget {
   int carrier_registers;  ///< 32 for each tile of the state, 96 for products, and 32 for the rest.
@@ -40,20 +41,8 @@ struct ForwardMemory {
   static_assert(kStages % kSolvers == 0 && kFactorSlots % kSolvers == 0,
                 "a solver must see every phase of the barriers that it waits on");
 
-  struct Stage {
-    Tile Q[kKeyTiles];
-    Tile K[kKeyTiles];
-    Tile V[kValueTiles];  ///< O takes its place.
-  };
-
-  /// The parts of a chunk that do not depend on the state. (D4)
-  struct Factors {
-    Tile inverse;  ///< T.
-    Tile P;        ///< With the scale.
-  };
-
-  Stage stages[kStages];
-  Factors factors[kFactorSlots];
+  ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
+  Factors<T> factors[kFactorSlots];
   Tile checkpoint[kValueTiles][kKeyTiles];  ///< S' on its way out.
   Gates gates[kStages];
   InputRing<kStages> input_ring;
@@ -61,4 +50,4 @@ struct ForwardMemory {
   Task task;  ///< Here it takes no registers.
 };
 
-}  // namespace chunkwise::kernels::delta_rule
+}  // namespace chunkwise::kernels::delta_rule::hopper

@@ -8,10 +8,10 @@
 #pragma once
 
 #include "cuda/common/normalize.cuh"
-#include "cuda/delta_rule/hopper/gates.cuh"
+#include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/tile/ring.cuh"
 
-namespace chunkwise::kernels::delta_rule {
+namespace chunkwise::kernels::delta_rule::hopper {
 
 inline constexpr int kCopyWarp = 0;
 inline constexpr int kGateWarp = 1;
@@ -53,4 +53,4 @@ class InputRing : public Ring<kStages> {
   Ring<kStages> raw_;
 };
 
-}  // namespace chunkwise::kernels::delta_rule
+}  // namespace chunkwise::kernels::delta_rule::hopper

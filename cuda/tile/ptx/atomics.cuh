@@ -25,10 +25,13 @@ CW_DEVICE void add_to(std::int64_t* sum, std::int64_t term) {
   asm volatile("red.global.add.u64 [%0], %1;" ::"l"(sum), "l"(term));
 }
 
-/// Only sm_90 has this one.
 CW_DEVICE void add_to(Quad* sums, const Quad& terms) {
+#if __CUDA_ARCH__ >= 900
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(terms.x[0]),
                "f"(terms.x[1]), "f"(terms.x[2]), "f"(terms.x[3]));
+#else
+  for (int i = 0; i < 4; ++i) add_to(&sums->x[i], terms.x[i]);
+#endif
 }
 
 }  // namespace chunkwise::tile

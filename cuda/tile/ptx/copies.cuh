@@ -1,13 +1,35 @@
-// The copy engine (TMA). One thread starts a copy, and the copy runs on its own.
+// Copies that run on their own, once a thread has started them: a piece at a time on any card
+// (cp.async), and a tile at a time by Hopper's copy engine (TMA).
 #pragma once
 
 #include "cuda/tile/ptx/threads.cuh"
 
 namespace chunkwise::tile {
 
+/// Starts loading a piece. If it is not `inside` its tensor, zeros arrive and nothing is read.
+CW_DEVICE void load_piece(Piece& shared, const Piece* global, bool inside = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&shared)),
+               "l"(global), "r"(inside ? 16 : 0)
+               : "memory");
+}
+
+/// Waits until this thread's pieces have landed.
+CW_DEVICE void wait_for_pieces() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Keeps the barrier's current phase open until they have.
+CW_DEVICE void expect_pieces(Barrier& landed) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(&landed))
+               : "memory");
+}
+
 /// The copy engine and wgmma reach shared memory by a path of their own. A thread calls this before
 /// it signals if it has written what they will read, or is still loading what they will overwrite.
-CW_DEVICE void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// The portable rung has only one path.
+CW_DEVICE void fence_async() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
 
 /// Loads the 64 x 64 box at `c`, swizzled. What lies outside the tensor arrives as zeros.
 CW_DEVICE void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed) {
@@ -57,6 +79,11 @@ CW_DEVICE void prefetch_bytes(const void* global, int bytes) {
 CW_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// Waits until this thread's batches have read their shared memory, which may then be reused.
-CW_DEVICE void wait_for_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+/// The portable rung's stores have always done so.
+CW_DEVICE void wait_for_stores() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+#endif
+}
 
 }  // namespace chunkwise::tile

@@ -27,7 +27,7 @@ CW_DEVICE void load_matrices(std::uint32_t* pairs, const Piece& row) {
 #undef CW_LDMATRIX
 }
 
-/// The inverse of load_matrices().
+/// The inverse of load_matrices(). Only Hopper has it.
 template <bool kTransposed>
 CW_DEVICE void store_matrices(Piece& row, const std::uint32_t* pairs) {
 #define CW_STMATRIX(trans)                                                            \

@@ -79,7 +79,12 @@ CW_DEVICE void expect_bytes(Barrier& barrier, int bytes) {
 CW_DEVICE void wait_phase(Barrier& barrier, int parity) {
   asm volatile(
       "{ .reg .pred ended;\n"
+#if __CUDA_ARCH__ >= 900
       "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+#else
+      "again: mbarrier.test_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+      "@!ended nanosleep.u32 20;\n"
+#endif
       "@!ended bra again; }" ::"r"(shared_address(&barrier)),
       "r"(parity)
       : "memory");

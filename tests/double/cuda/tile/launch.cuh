@@ -19,7 +19,7 @@ void launch(const Kernel& kernel, std::int64_t blocks, void* /*stream*/) {
     std::memset(static_cast<void*>(shared.get()), 0xff, sizeof *shared);
     host_double::run_block(block, static_cast<int>(blocks), Kernel::kThreads, [&] {
       kernel.run(*shared);
-      host_double::check_no_store_is_pending();
+      host_double::check_no_copy_is_pending();
       host_double::check_no_product_is_pending();
     });
   }

@@ -6,6 +6,9 @@
 
 namespace chunkwise::tile {
 
+void load_piece(Piece& shared, const Piece* global, bool inside = true);
+void wait_for_pieces();
+void expect_pieces(Barrier& landed);
 void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed);
 void store_box(const TensorMap& map, const Coordinates& c, const void* tile);
 void load_bytes(void* shared, const void* global, int bytes, Barrier& landed);
@@ -22,7 +25,7 @@ inline void prefetch_bytes(const void* /*global*/, int /*bytes*/) {}
 
 namespace chunkwise::host_double {
 
-/// A thread must not end before its stores have read the block's shared memory.
-void check_no_store_is_pending();
+/// A thread must not end before its copies have finished with the block's shared memory.
+void check_no_copy_is_pending();
 
 }  // namespace chunkwise::host_double

@@ -1,0 +1,173 @@
+// Based's passes on the tensor cores, in the chunked and the parallel form. A backward pass finds o
+// and z again, so a forward pass keeps nothing. The labels are those of docs/based.md.
+#include "cuda/based/chunked/features.cuh"
+#include "cuda/based/chunked/numerator.cuh"
+#include "cuda/based/chunked/sweeps.cuh"
+#include "cuda/linear/parallel.cuh"
+
+namespace chunkwise::kernels::based::CW_RUNG {
+namespace {
+
+std::int64_t slices_of(const Call& call) { return divide_up(call.shape.V, kTile); }
+
+/// Runs chunked sweeps. If sequences are split, link() must first find where their segments start.
+class Sweeper {
+ public:
+  Sweeper(const Call& call, const StagedVectors& staged, Arena& workspace)
+      : call_(call),
+        staged_(staged),
+        split_(split_of(call, slices_of(call))),
+        linked_(take_states(workspace, split_.slots, call.shape.H, based_features(call.shape.K),
+                            call.shape.V + 1)) {}
+
+  Sweep forwards(const States& start, const States& finish) const {
+    Sweep sweep = between(staged_.q, staged_.k, {staged_.v.map(), {}, 1});
+    sweep.carries = {start, finish, linked_, {}, false};
+    return sweep;
+  }
+
+  Sweep backwards(const Extended& N) const {
+    Sweep sweep = between(staged_.k, staged_.q, N);
+    std::swap(sweep.query_map, sweep.key_map);
+    sweep.carries = {call_.dht, call_.dh0, linked_, {}, true};
+    return sweep;
+  }
+
+  void link(Sweep sweep, void* stream) const {
+    if (split_.slots == 0) return;
+    sweep.summarize = true;
+    launch_values({sweep, {}, {}, false}, call_.q.dtype, stream);
+    linear::link_decayed(split_, sweep.carries, {}, sweep.heads, stream);
+  }
+
+ private:
+  Sweep between(const Staged& query, const Staged& key, const Extended& value) const {
+    return {grid_of(call_, split_, slices_of(call_)),
+            query.map(),
+            key.map(),
+            value,
+            FeatureMap::of_queries(call_),
+            FeatureMap::of_keys(),
+            static_cast<int>(call_.shape.K),
+            static_cast<int>(call_.shape.V),
+            call_.scale()};
+  }
+
+  Call call_;
+  StagedVectors staged_;
+  Split split_;
+  States linked_;
+};
+
+Launches chunked_forward(const Call& call, Arenas& arenas) {
+  const auto staged = StagedVectors::forward(arenas.workspace, call);
+  const Sweeper sweeper(call, staged, arenas.workspace);
+  // All slices of a head read the last column of h0. If ht is h0, one may already have written it.
+  const bool copies_h0 = call.h0.first.K > 0 && slices_of(call) > 1;
+  const States h0 = copies_h0 ? take_states(arenas.workspace, call.shape.N, call.shape.H,
+                                            call.h0.first.K, call.h0.first.V)
+                              : call.h0;
+
+  return [=](void* stream) {
+    staged.copy_in(stream);
+    if (copies_h0) copy_states(h0, call.h0, call.shape.N, call.shape.H, stream);
+    const Sweep sweep = sweeper.forwards(h0, call.ht);
+    sweeper.link(sweep, stream);
+    launch_values({sweep, staged.o.map(), call.z, call.use_norm}, call.q.dtype, stream);
+    staged.copy_out(call.sequences, stream, call.z);
+  };
+}
+
+Launches chunked_backward(const Call& call, Arenas& arenas) {
+  const auto staged = StagedVectors::backward(arenas.workspace, call, slices_of(call));
+  const Sweeper sweeper(call, staged, arenas.workspace);
+  const Numerator numerator(call, staged.d_o, arenas.workspace);
+
+  return [=](void* stream) {
+    const DType dtype = call.q.dtype;
+    const Extended N{ChunkMap(numerator.N), numerator.dz, 0};
+    const Sweep forwards = sweeper.forwards(call.h0, {});
+    const Sweep backwards = sweeper.backwards(N);
+    staged.copy_in(stream);
+    sweeper.link(forwards, stream);
+    if (call.use_norm) {
+      launch_values({forwards, N.map, numerator.dz, true}, dtype, stream);
+      numerator.divide(call, staged.d_o, stream);  // (B8)
+    }
+    launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);  // (B11)
+    sweeper.link(backwards, stream);
+    launch_gradients({backwards, forwards.value, staged.dk.map()}, dtype, stream);  // (B12)
+    launch_values({backwards, staged.dv.map(), {}, false}, dtype, stream);          // (B10)
+    staged.copy_out(call.sequences, stream);
+  };
+}
+
+std::string describe(const Call& call) {
+  return describe_chunked(kUsedSlots, kTile, split_of(call, slices_of(call)));
+}
+
+using linear::launch_parallel;
+using linear::ParallelSum;
+using linear::Weight;
+
+ParallelSum parallel_sum(const Call& call, Weight weight, const Staged& query, const Staged& key,
+                         const Tokens& value, const Tokens& out, bool backwards) {
+  return {query.tensor(), key.tensor(), value,          out,
+          backwards,      weight,       call.sequences, call.scale()};
+}
+
+/// (B1)
+void find_outputs(const Call& call, const StagedVectors& in, const Tokens& o, const Tokens& z,
+                  void* stream) {
+  ParallelSum sum = parallel_sum(call, Weight::taylor, in.q, in.k, in.v.tensor(), o, false);
+  sum.normalize = call.use_norm;
+  sum.z = z;
+  launch_parallel(sum, stream);
+}
+
+Launches parallel_forward(const Call& call, Arenas& arenas) {
+  linear::check_parallel_blocks(call);
+  const auto staged = StagedVectors::forward(arenas.workspace, call);
+  return [=](void* stream) {
+    staged.copy_in(stream);
+    find_outputs(call, staged, staged.o.tensor(), call.z, stream);
+    staged.copy_out(call.sequences, stream, call.z);
+  };
+}
+
+Launches parallel_backward(const Call& call, Arenas& arenas) {
+  linear::check_parallel_blocks(call);
+  const auto staged = StagedVectors::backward(arenas.workspace, call);
+  const Numerator numerator(call, staged.d_o, arenas.workspace);
+
+  return [=](void* stream) {
+    const auto& [N, dz] = numerator;
+    staged.copy_in(stream);
+    if (call.use_norm) {
+      find_outputs(call, staged, N, dz, stream);
+      numerator.divide(call, staged.d_o, stream);  // (B8)
+    }
+    ParallelSum dq = parallel_sum(call, Weight::slope, staged.q, staged.k, staged.k.tensor(),
+                                  staged.dq.tensor(), false);
+    ParallelSum dk = parallel_sum(call, Weight::slope, staged.k, staged.q, staged.q.tensor(),
+                                  staged.dk.tensor(), true);
+    dq.left = dk.right = N;
+    dq.right = dk.left = staged.v.tensor();
+    dq.dz = dk.dz = dz;
+    launch_parallel(dq, stream);  // (B11)
+    launch_parallel(dk, stream);  // (B12)
+    launch_parallel(
+        parallel_sum(call, Weight::taylor, staged.k, staged.q, N, staged.dv.tensor(), true),
+        stream);  // (B10)
+    staged.copy_out(call.sequences, stream);
+  };
+}
+
+}  // namespace
+
+Kernels<Call> kernels_in(cuda::Form form) {
+  if (form == cuda::Form::chunked) return {describe, chunked_forward, chunked_backward};
+  return {describe_parallel<Call>, parallel_forward, parallel_backward};
+}
+
+}  // namespace chunkwise::kernels::based::CW_RUNG

@@ -1,0 +1,14 @@
+// Moves tiles between global and shared memory. Each rung has these names:
+//
+//     ChunkMap         a token tensor, whose chunks load() and store()
+//     fetch()          loads a run of bytes as it is
+//     Loader           the loads of a block that is one warpgroup
+//     is_feeder()      whether this lane of a feeding warp is one of the kFeeders that load
+//     is_storer()      whether this thread takes part in its warpgroup's stores
+#pragma once
+
+#ifdef CW_HOPPER
+#include "cuda/common/hopper/copies.cuh"
+#else
+#include "cuda/common/portable/copies.cuh"
+#endif

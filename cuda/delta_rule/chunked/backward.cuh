@@ -1,0 +1,225 @@
+// The chunked backward pass: one sweep from the last chunk to the first, which reads each chunk's
+// S and T and writes every gradient. E, the gradient of the state, stays in registers throughout.
+//
+// If there are two workers, they go through a chunk in step, and split each part in its own way:
+//
+//     scores    64 x 64, token by token      one takes the queries' and one the keys'
+//     values    U, Z, dV: value by token     by value tile, transposed as in the forward pass
+//     keys      dQ, dK: token by key         by key tile
+//
+// The labels are those of docs/delta-rule.md.
+#pragma once
+
+#include "cuda/delta_rule/chunked/gates.cuh"
+#include "cuda/tile/sums.cuh"
+
+namespace chunkwise::kernels::delta_rule::CW_RUNG {
+
+/// The two score tiles. The queries' side has P and then dP; the keys' side has A and then M.
+constexpr int kQuerySide = 0;
+constexpr int kKeySide = 1;
+
+/// A thread's share of the terms of dg. (D14)
+struct GateTerms {
+  RowSums from_token;     ///< Adds to dg of this token and the earlier ones.
+  RowSums after_token;    ///< Adds to dg of the later ones.
+  Pair columns{};         ///< colsum(N), which is taken from `from_token`.
+  float whole_chunk = 0;  ///< Adds to dg of all.
+};
+
+/// dg, for one warp, from each worker's or warp's sum of those terms. (D14)
+template <class Sums>
+CW_DEVICE Pair gate_gradient(const Sums& sums) {
+  const Pair from = sum_vectors(sums.from_token) - sum_vectors(sums.columns);
+  const Pair after = sum_vectors(sums.after_token);
+  float others = sum_of_later_lanes(from.first + from.second) +
+                 sum_of_earlier_lanes(after.first + after.second);
+#pragma unroll
+  for (const float of_warp : sums.whole_chunk) others += of_warp;
+  return {others + (from.first + from.second), others + (after.first + from.second)};
+}
+
+/// The steps of a chunk, in order. `in` has its Q, K and dO, and S is the state before it,
+/// transposed.
+template <class Memory>
+struct Worker {
+  using T = Memory::T;
+  static constexpr int kWorkers = Memory::kWorkers;
+  static constexpr int kKeyTiles = Memory::kKeyTiles;
+  static constexpr int kValueTiles = Memory::kValueTiles;
+  static constexpr int kOwnTiles = kKeyTiles * kValueTiles / kWorkers;
+  static constexpr int kOwnSides = 2 / kWorkers;
+
+  const BackwardSweep& sweep;
+  const Task& task;
+  Memory& memory;
+  int index;                 ///< Which worker.
+  Accumulator E[kOwnTiles];  ///< Transposed: value_tile(), from first_key_tile() on.
+
+  CW_DEVICE StateWindow window() const {
+    return {task.slice * kValueTiles + value_tile(), first_key_tile()};
+  }
+
+  /// P and -A, for the products of value_gradients(). (D4)
+  CW_DEVICE void publish_scores(const auto& in, const Gates& gates) const {
+#pragma unroll
+    for (int i = 0; i < kOwnSides; ++i) {
+      const int side = index + i;
+      Accumulator scores;
+      multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
+      wait_for(scores);
+      store(memory.scores[side], narrow<T>(weigh(side, scores, gates)));
+    }
+  }
+
+  CW_DEVICE void publish_E() const {
+#pragma unroll
+    for (int i = 0; i < kOwnTiles; ++i) {
+      store(memory.E[value_tile()][first_key_tile() + i], narrow<T>(E[i]));
+    }
+  }
+
+  /// scale low(D * scores) on the queries' side, and -slow(D * scores) on the keys'.
+  CW_DEVICE Accumulator weigh(int side, Accumulator scores, const Gates& gates) const {
+    if (sweep.gated) scores = gates.D() * scores;
+    return lower((side == kQuerySide ? sweep.scale : -1.0f) * scores, side == kQuerySide);
+  }
+
+  /// Returns dV, and finds dbeta and U again. All tiles here are transposed.
+  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S,
+                                       const Gates& gates) const {
+    auto& middle = memory.middle;
+    Accumulator X;  // The gradient of U.
+    Accumulator KS;
+    Accumulator Z;
+    multiply_rows(X, memory.E[index], in.K);
+    memory.middle_ring.wait_full(step);
+    if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
+    wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
+    X = X * gates.d;
+    multiply_add(X, transposed(in.dO[index]), memory.scores[kQuerySide]);  // (D8)
+
+    if constexpr (Memory::kGradients) {
+      Accumulator U;
+      wait_for<1>(KS);
+      Accumulator R = widen(load(transposed(middle.V[index]))) - KS * gates.y;  // (D5)
+      multiply(U, narrow<T>(R * gates.beta), transposed(middle.inverse));
+      wait_for(X, U);
+      const Operand<T> rounded_U = narrow<T>(U);
+      store(transposed(middle.V[index]), rounded_U);
+      multiply(Z, narrow<T>(X), middle.inverse);  // (D8)
+      // dbeta = rowsum(Z * R) + rowsum(dL * A) = rowsum(Z * (R - A U)). (D12)
+      multiply_add(R, rounded_U, transposed(memory.scores[kKeySide]));
+      wait_for(Z, R);
+      memory.sums.dbeta[warp()].pairs[lane()] = warp_column_sums(Z * R);
+    } else {
+      wait_for(X);
+      multiply(Z, narrow<T>(X), middle.inverse);
+      wait_for(Z);
+    }
+    return narrow<T>(Z * gates.beta);  // (D8)
+  }
+
+  CW_DEVICE float E_dot_S(const auto& S) const {
+    RowSums sum;
+#pragma unroll
+    for (int i = 0; i < kOwnTiles; ++i) {
+      sum.add(E[i] * widen(load(S[value_tile()][first_key_tile() + i])));
+    }
+    return sum.warp_total();
+  }
+
+  /// (D13)
+  CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates) {
+    const Operand<T> y_dO = narrow<T>(widen(load(transposed(in.dO[value_tile()]))) * gates.scale_y);
+    const Operand<T> minus_y_dV =
+        narrow<T>(-1.0f * (widen(load(transposed(memory.middle.dV[value_tile()]))) * gates.y));
+    const float y_last = gates.y_last();
+#pragma unroll
+    for (int i = 0; i < kOwnTiles; ++i) E[i] = y_last * E[i];
+#pragma unroll
+    for (int i = 0; i < kOwnTiles; ++i) {
+      multiply_add(E[i], y_dO, in.Q[first_key_tile() + i]);
+      multiply_add(E[i], minus_y_dV, in.K[first_key_tile() + i]);
+    }
+  }
+
+  /// D * dP from dO U', or M from dV U'. (D9)
+  CW_DEVICE void score_gradient(int side, const auto& in, const Gates& gates,
+                                GateTerms& terms) const {
+    const auto& middle = memory.middle;
+    Accumulator gradient;
+    multiply_rows(gradient, side == kQuerySide ? in.dO : middle.dV, middle.V);
+    wait_for(gradient);
+    gradient = weigh(side, gradient, gates);
+    store(memory.scores[side], narrow<T>(gradient));
+    if (!sweep.gated) return;
+
+    // The scores again, in float32: under a strong gate the 16-bit ones may have underflowed.
+    Accumulator scores;
+    multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
+    wait_for(scores);
+    const Accumulator N = strictly_low(gradient * scores);  // (D14)
+    terms.from_token.add(N);
+    terms.columns = terms.columns + warp_column_sums(N);
+  }
+
+  /// The i-th of this worker's tiles of dQ and dK, which replace those of Q and K.
+  CW_DEVICE void key_gradients(int step, int i, auto& in, const auto& S, const Gates& gates,
+                               GateTerms& terms) const {
+    const int p = index * (kKeyTiles / kWorkers) + i;
+    const bool last = i + 1 == kKeyTiles / kWorkers;
+    const auto& middle = memory.middle;
+    Accumulator dQ;
+    Accumulator dK;
+    Accumulator dV_S;
+    through_state(dQ, in.dO, S, p);
+    through_state(dK, middle.V, memory.E, p);
+    through_state(dV_S, middle.dV, S, p);
+    wait_for(dQ, dK, dV_S);
+    dQ = gates.scale_y * dQ;
+    dK = gates.d * dK;
+    dV_S = gates.y * dV_S;
+    if (sweep.gated) {  // (D14)
+      const Accumulator K = widen(load(in.K[p]));
+      terms.after_token.add(K * dK);
+      terms.from_token.subtract(K * dV_S);
+      terms.from_token.add(widen(load(in.Q[p])) * dQ);
+      if (last) publish(terms);
+    }
+    if (last) memory.middle_ring.release(step);  // The feeder may now store dV and overwrite S.
+
+    const auto& [dP, M] = memory.scores;
+    dK = dK - dV_S;
+    multiply_add(dQ, dP, in.K[p]);              // (D10)
+    multiply_add(dK, transposed(dP), in.Q[p]);  // (D11)
+    multiply_add(dK, M, in.K[p]);
+    multiply_add(dK, transposed(M), in.K[p]);
+    wait_for(dQ, dK);
+    sync_first_groups<kWorkers>();  // No one still reads these tiles; after the last, dP, M or E.
+    store(in.Q[p], narrow<T>(dQ));
+    store(in.K[p], narrow<T>(dK));
+    fence_async();
+  }
+
+  /// sum = key tile p of `values` times a transposed state.
+  CW_DEVICE static void through_state(Accumulator& sum, const SharedTile<T> (&values)[kValueTiles],
+                                      const auto& state, int p) {
+#pragma unroll
+    for (int w = 0; w < kValueTiles; ++w) multiply(sum, values[w], state[w][p], w > 0);
+  }
+
+  CW_DEVICE void publish(const GateTerms& terms) const {
+    auto& sums = memory.sums;
+    terms.from_token.store(sums.from_token[index]);
+    terms.after_token.store(sums.after_token[index]);
+    sums.columns[warp()].pairs[lane()] = terms.columns;
+    if (lane() == 0) sums.whole_chunk[warp()] = terms.whole_chunk;
+  }
+
+  CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }
+  CW_DEVICE int value_tile() const { return kValueTiles == 1 ? 0 : index; }
+  CW_DEVICE int first_key_tile() const { return kValueTiles == kWorkers ? 0 : index * kOwnTiles; }
+};
+
+}  // namespace chunkwise::kernels::delta_rule::CW_RUNG

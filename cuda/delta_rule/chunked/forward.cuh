@@ -1,0 +1,189 @@
+// The chunked forward pass, role by role. Only q, k, v, beta, g and o touch global memory.
+//
+//     feeder ---- Q, K, V, gates ----> solver ---- T, P ----> carriers ---- O ----> feeder
+//
+// The solver does all that does not depend on the state. Each carrier keeps 64 value channels of
+// the state in its registers from the first chunk to the last. Carriers compute every product
+// transposed, with tokens as columns, so that each result is already the left operand of the next.
+// The labels are those of docs/delta-rule.md.
+#pragma once
+
+#include "cuda/delta_rule/chunked/gates.cuh"
+#include "cuda/tile/inverse.cuh"
+
+namespace chunkwise::kernels::delta_rule::CW_RUNG {
+
+template <class T, int kKeyTiles, int kValueTiles>
+struct ForwardStage {
+  SharedTile<T> Q[kKeyTiles];
+  SharedTile<T> K[kKeyTiles];
+  SharedTile<T> V[kValueTiles];  ///< O takes its place.
+};
+
+/// The parts of a chunk that do not depend on the state. (D4)
+template <class T>
+struct Factors {
+  SharedTile<T> inverse;  ///< T.
+  SharedTile<T> P;        ///< With the scale.
+};
+
+template <class Memory>
+struct Solver {
+  using T = Memory::T;
+
+  const ForwardSweep& sweep;
+  Memory& memory;
+
+  /// Writes the chunk's Factors, and returns T.
+  CW_DEVICE Operand<T> step(int chunk) const {
+    const auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    const Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
+    auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
+    Accumulator A;
+    Accumulator P;
+
+    memory.input_ring.wait_full(chunk);
+    multiply_rows(A, in.K, in.K);
+    if constexpr (Memory::kOutputs) multiply_rows(P, in.Q, in.K);
+    memory.factor_ring.wait_free(chunk);
+    wait_for(A);
+    if constexpr (Memory::kOutputs) wait_for(P);
+    if (sweep.gated) decay(gates, A, P);
+
+    if constexpr (Memory::kOutputs) store(factors.P, narrow<T>(low(sweep.scale * P)));  // (D4)
+    auto& scratch = reinterpret_cast<SharedTile<fp16>(&)[1]>(factors.inverse);
+    const Accumulator N = strictly_low(-1.0f * (gates.beta * A));
+    const Operand<T> inverse = narrow<T>(invert_unit_lower(N, scratch));  // (D4)
+    store(factors.inverse, inverse);
+    fence_async();
+    memory.factor_ring.fill(chunk);
+    return inverse;
+  }
+
+  CW_DEVICE static void decay(const Gates& gates, Accumulator& A, Accumulator& P) {
+    const Accumulator D = gates.D();
+    A = D * A;
+    if constexpr (Memory::kOutputs) P = D * P;
+  }
+};
+
+template <class Memory>
+struct Carrier {
+  using T = Memory::T;
+  static constexpr int kKeyTiles = Memory::kKeyTiles;
+
+  const ForwardSweep& sweep;
+  Memory& memory;
+  int tile;                  ///< Which of the block's value tiles.
+  Accumulator S[kKeyTiles];  ///< Transposed, like every tile here.
+
+  CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kValueTiles, tile}; }
+
+  /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each, and keeper.send().
+  CW_DEVICE void step(int chunk, const auto& keeper) {
+    auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    const Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
+    const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
+    Accumulator KS;
+    Accumulator U;
+    Accumulator O;
+
+    memory.input_ring.wait_full(chunk);
+    read_state(KS, O, in, keeper);
+    const Accumulator R = widen(load(transposed(in.V[tile]))) - KS * gates.y;  // (D5)
+    const Operand<T> beta_R = narrow<T>(R * gates.beta);
+
+    memory.factor_ring.wait_full(chunk);
+    multiply(U, beta_R, transposed(factors.inverse));  // (D5)
+    if constexpr (Memory::kOutputs) O = O * gates.scale_y;
+    decay_state(gates);
+    wait_for(U);
+
+    const Operand<T> d_U = narrow<T>(U * gates.d);
+    if constexpr (Memory::kOutputs) multiply_add(O, narrow<T>(U), transposed(factors.P));  // (D6)
+    multiply_add(S, d_U, in.K);                                                            // (D7)
+    if constexpr (Memory::kOutputs) write_output(in.V[tile], O);
+    memory.factor_ring.release(chunk);
+    wait_for(S);
+    memory.input_ring.release(chunk);  // The feeder may now store O and overwrite K.
+  }
+
+  CW_DEVICE void finish() const {
+    const Task& task = memory.task;
+    part().store(S);
+    if (!part().finds_phi()) return;
+    store_state(sweep.mirrored.at(task.segment.slot, task.head).transposed(), S,
+                part().template window<kKeyTiles>());
+  }
+
+  /// K S and Q S. The state goes to the tensor cores in 16 bits, at most two tiles at a time.
+  CW_DEVICE void read_state(Accumulator& KS, Accumulator& QS, const auto& in,
+                            const auto& keeper) const {
+    constexpr int kAtOnce = kKeyTiles == 1 ? 1 : 2;
+    const bool keep = sweep.checkpoints.data != nullptr;
+#pragma unroll
+    for (int first = 0; first < kKeyTiles; first += kAtOnce) {
+      Operand<T> rounded[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        rounded[i] = narrow<T>(S[first + i]);
+        if (keep) keeper.take(first + i, rounded[i]);
+      }
+#pragma unroll
+      for (int p = first; p < first + kAtOnce; ++p) {
+        multiply(KS, rounded[p - first], transposed(in.K[p]), p > 0);
+        if constexpr (Memory::kOutputs)
+          multiply(QS, rounded[p - first], transposed(in.Q[p]), p > 0);
+      }
+      if (keep && first + kAtOnce == kKeyTiles) keeper.send();
+      if constexpr (Memory::kOutputs) {
+        wait_for(KS, QS);
+      } else {
+        wait_for(KS);
+      }
+    }
+  }
+
+  CW_DEVICE void decay_state(const Gates& gates) {
+    const float y_last = gates.y_last();
+#pragma unroll
+    for (int p = 0; p < kKeyTiles; ++p) S[p] = y_last * S[p];
+  }
+
+  CW_DEVICE static void write_output(SharedTile<T>& place, Accumulator& O) {
+    wait_for<kKeyTiles>(O);  // The state update runs on.
+    store(transposed(place), narrow<T>(O));
+    fence_async();
+  }
+};
+
+/// The feeder's loads and stores of tiles.
+template <class Memory>
+struct ForwardCopier {
+  const ForwardSweep& sweep;
+  const Task& task;
+  Memory& memory;
+
+  CW_DEVICE void load_stage(int chunk) const {
+    auto& ring = memory.input_ring;
+    auto& in = memory.stages[ring.slot(chunk)];
+    const ChunkRows rows = rows_of(task.segment, chunk);
+    auto&& keys = ring.key_landing(chunk, sweep.normalize);
+    sweep.k.load(in.K, rows, task.key_head, 0, keys);
+    if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, task.key_head, 0, keys);
+    wait_for_stores();  // O has left V's place.
+    sweep.v.load(in.V, rows, task.head, first_value_tile(), ring.landing(chunk));
+    ring.loads_started(chunk, sweep.normalize);
+  }
+
+  CW_DEVICE void drain_stage(int chunk) const {
+    if constexpr (Memory::kOutputs) {
+      sweep.o.store(memory.stages[memory.input_ring.slot(chunk)].V, rows_of(task.segment, chunk),
+                    task.head, first_value_tile());
+    }
+  }
+
+  CW_DEVICE int first_value_tile() const { return task.slice * Memory::kValueTiles; }
+};
+
+}  // namespace chunkwise::kernels::delta_rule::CW_RUNG

@@ -1,0 +1,51 @@
+// A chunk's per-token numbers: beta, and the decays that follow from g.
+#pragma once
+
+#include "cuda/common/scalars.cuh"
+#include "cuda/delta_rule/chunked/sweep.cuh"
+#include "cuda/tile/registers.cuh"
+
+namespace chunkwise::kernels::delta_rule::CW_RUNG {
+
+/// Without a gate G is 0 and the decays are 1. Tokens past the end have beta = g = 0.
+struct Gates {
+  Vector beta;
+  Vector G;        ///< The running sum of g, as a logarithm to base 2.
+  Vector y;        ///< The decay from the chunk's start to each token.
+  Vector scale_y;  ///< scale y.
+  Vector d;        ///< The decay from each token to the chunk's end.
+
+  CW_DEVICE float y_last() const { return y[kTile - 1]; }
+
+  /// D_ij = exp(G_i - G_j). Above the diagonal it may overflow, and must be dropped with lower().
+  CW_DEVICE Accumulator D() const {
+    return make_tile([&](int i) { return fast_exp2(G.at_row(i) - G.at_column(i)); });
+  }
+};
+
+/// beta and g of tokens 2 l and 2 l + 1, in lane l of one warp.
+struct GateInputs {
+  Pair beta;
+  Pair g;
+};
+
+CW_DEVICE GateInputs read_gates(const Sweep& sweep, const Task& task, int chunk) {
+  const ChunkRows rows = rows_of(task.segment, chunk);
+  if (!sweep.gated) return {read_scalars(sweep.beta, rows, task.head), {}};
+  return {read_scalars(sweep.beta, rows, task.head), read_scalars(sweep.g, rows, task.head)};
+}
+
+CW_DEVICE void write_gates(Gates& gates, const GateInputs& inputs, float scale) {
+  const Pair g{to_base_two(inputs.g.first), to_base_two(inputs.g.second)};
+  const float first = sum_of_earlier_lanes(g.first + g.second) + g.first;
+  const Pair G{first, first + g.second};
+  const float G_last = shuffle(G.second, kWarp - 1);
+  const Pair y{fast_exp2(G.first), fast_exp2(G.second)};
+  gates.beta.pairs[lane()] = inputs.beta;
+  gates.G.pairs[lane()] = G;
+  gates.y.pairs[lane()] = y;
+  gates.scale_y.pairs[lane()] = {scale * y.first, scale * y.second};
+  gates.d.pairs[lane()] = {fast_exp2(G_last - G.first), fast_exp2(G_last - G.second)};
+}
+
+}  // namespace chunkwise::kernels::delta_rule::CW_RUNG

@@ -1,0 +1,60 @@
+// What the two chunked kernels are told. Each sweeps through the chunks of a segment, for one value
+// head and one slice of its value channels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cuda/common/affine.cuh"
+#include "cuda/common/copies.cuh"
+
+namespace chunkwise::kernels::delta_rule::CW_RUNG {
+
+/// What a forward sweep keeps of each chunk for a backward one: the state before the chunk and the
+/// inverse T, in 16 bits, as images of their shared tiles.
+struct Checkpoints {
+  static constexpr std::int64_t kTileBytes = sizeof(SharedTile<bf16>);
+
+  std::byte* data = nullptr;  ///< Null if nothing is kept.
+  std::int64_t heads = 0;
+  std::int64_t slice_bytes = 0;  ///< Of one block's part of a state.
+  std::int64_t head_bytes = 0;   ///< Of T and all slices.
+
+  CW_DEVICE std::byte* inverse(const Task& task, int chunk) const {
+    return data + ((task.segment.first_chunk + chunk) * heads + task.head) * head_bytes;
+  }
+
+  CW_DEVICE std::byte* state(const Task& task, int chunk) const {
+    return inverse(task, chunk) + kTileBytes + task.slice * slice_bytes;
+  }
+};
+
+struct Sweep : Grid {
+  ChunkMap q, k, v;
+  Tokens beta, g;
+  Checkpoints checkpoints;
+  float scale;
+  bool gated;
+  bool normalize;
+};
+
+struct ForwardSweep : Sweep {
+  ChunkMap o;
+  States mirrored;  ///< Where a summary also writes Phi', for a backward sweep.
+};
+
+/// A block knows only its own part of dq, dk, dbeta and dg, so these have a head for each block.
+struct BackwardSweep : Sweep {
+  ChunkMap d_o, dq, dk, dv;
+  Tokens dbeta, dg;
+
+  CW_DEVICE int part(const Task& task) const { return task.head * slices + task.slice; }
+};
+
+/// Without `outputs`, a forward sweep only carries the state, and needs neither q nor o.
+void launch_forward(const ForwardSweep& sweep, bool outputs, DType dtype, BlockShape shape,
+                    void* stream);
+
+void launch_backward(const BackwardSweep& sweep, DType dtype, BlockShape shape, void* stream);
+
+}  // namespace chunkwise::kernels::delta_rule::CW_RUNG

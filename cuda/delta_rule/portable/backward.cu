@@ -1,0 +1,180 @@
+// The backward pass by one warpgroup, which is both the worker and its feeder.
+#include "cuda/delta_rule/chunked/backward.cuh"
+
+#include "cuda/delta_rule/portable/input_turns.cuh"
+#include "cuda/tile/launch.cuh"
+
+namespace chunkwise::kernels::delta_rule::portable {
+namespace {
+
+/// Twelve tiles at most. Hopper's layout would take 14 at K = 128 and 22 at K = 256.
+template <class Element, int kKeys, bool kWithGradients>
+struct Memory {
+  using T = Element;
+  using Tile = SharedTile<T>;
+  static constexpr int kKeyTiles = kKeys;
+  static constexpr int kValueTiles = 1;
+  static constexpr int kWorkers = 1;
+  static constexpr bool kGradients = kWithGradients;  ///< If not, it only carries E.
+  static constexpr bool kPagesKeys = kKeyTiles == 4;
+
+  struct Stage {
+    Tile Q[kPagesKeys ? 1 : kKeyTiles];  ///< dQ takes its place.
+    Tile K[kPagesKeys ? 1 : kKeyTiles];  ///< dK takes its place.
+    Tile dO[1];
+  };
+
+  struct Middle {
+    Tile S[1];  ///< A page.
+    Tile V[1];  ///< U takes its place.
+    union {
+      Tile inverse;
+      Tile dV[1];
+    };
+  };
+
+  /// Each warp's share of dbeta and of the GateTerms.
+  struct Sums {
+    union {
+      Vector dbeta[4];
+      Vector columns[4];
+    };
+    Vector from_token[1], after_token[1];
+    float whole_chunk[4];
+  };
+
+  Stage stage;
+  Middle middle;
+  Tile E[1][kKeyTiles];
+  Tile scores[2];
+  Gates gates;
+  Sums sums;
+  Turns<1> middle_ring;
+  Task task;
+};
+
+/// Stands for a Stage that has room for all its keys.
+template <class T, int kKeyTiles>
+struct PagedStage {
+  PagedChunk<T, kKeyTiles> Q, K;
+  const SharedTile<T> (&dO)[1];
+};
+
+template <class Memory>
+struct Block {
+  using T = Memory::T;
+
+  const BackwardSweep& sweep;
+  const Task& task;
+  Memory& memory;
+
+  CW_DEVICE void run() const {
+    Preparer preparer{sweep, task};
+    Worker<Memory> worker{sweep, task, memory, 0, {}};
+    load_state(worker.E, sweep.first_state(task), worker.window());
+    take_turns<1>(task.segment.chunks(), *this, [&](int step) {
+      auto&& in = inputs(step);
+      preparer.step<true>(step, in, memory.gates);
+      go_back(worker, step, in, memory.gates);
+    });
+    store_state(sweep.last_state(task), worker.E, worker.window());
+  }
+
+  CW_DEVICE void go_back(Worker<Memory>& worker, int step, auto& in, const Gates& gates) const {
+    const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
+    worker.publish_E();
+    worker.publish_scores(in, gates);
+    sync_group();  // P, A and E are whole.
+    const Operand<T> dV = worker.value_gradients(step, in, S, gates);
+    sync_group();  // No one still reads T, P or A.
+    store(transposed(memory.middle.dV[0]), dV);
+
+    GateTerms terms;
+    if (Memory::kGradients && sweep.gated) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
+    worker.start_update_of_E(in, gates);
+    if constexpr (Memory::kGradients) {
+      write_sum(sweep.dbeta, step, [&] { return sum_vectors(memory.sums.dbeta); });  // (D12)
+      sync_group();  // U and dV are whole.
+      unrolled<2>([&](int side) { worker.score_gradient(side, in, gates, terms); });
+      sync_group();  // dP and M are whole.
+      unrolled<Memory::kKeyTiles>([&](int p) {
+        worker.key_gradients(step, p, in, S, gates, terms);
+        if constexpr (Memory::kPagesKeys) {
+          sync_group();  // These tiles of dQ and dK are whole.
+          store_keys(step, p);
+        }
+      });
+    }
+  }
+
+  CW_DEVICE void load_stage(int step) const {
+    const ChunkRows rows = sweep.rows_at(task, step);
+    sweep.k.load(memory.stage.K, rows, task.key_head, 0, Together{});
+    sweep.q.load(memory.stage.Q, rows, task.key_head, 0, Together{});
+    sweep.d_o.load(memory.stage.dO, rows, task.head, task.slice, Together{});
+    fetch(memory.middle.inverse, sweep.checkpoints.inverse(task, chunk_at(step)), Together{});
+    if constexpr (Memory::kGradients) {
+      fetch(memory.middle.S, state_at(step), Together{});
+      sweep.v.load(memory.middle.V, rows, task.head, task.slice, Together{});
+    }
+  }
+
+  CW_DEVICE void drain_stage(int step) const {
+    if constexpr (Memory::kGradients) {
+      if constexpr (!Memory::kPagesKeys) store_keys(step, 0);
+      sweep.dv.store(memory.middle.dV, sweep.rows_at(task, step), task.head, task.slice);
+      if (sweep.gated) write_sum(sweep.dg, step, [&] { return gate_gradient(memory.sums); });
+    }
+  }
+
+  CW_DEVICE void store_keys(int step, int first_tile) const {
+    sweep.dq.store(memory.stage.Q, sweep.rows_at(task, step), sweep.part(task), first_tile);
+    sweep.dk.store(memory.stage.K, sweep.rows_at(task, step), sweep.part(task), first_tile);
+  }
+
+  CW_DEVICE void write_sum(const Tokens& tensor, int step, const auto& sum) const {
+    if (warp_in_group() == 0)
+      write_scalars(tensor, sweep.rows_at(task, step), sweep.part(task), sum());
+  }
+
+  CW_DEVICE decltype(auto) inputs(int step) const {
+    auto& in = memory.stage;
+    if constexpr (Memory::kPagesKeys) {
+      const ChunkRows rows = sweep.rows_at(task, step);
+      return PagedStage<T, Memory::kKeyTiles>{
+          {in.Q, {sweep.q, rows, task.key_head}}, {in.K, {sweep.k, rows, task.key_head}}, in.dO};
+    } else {
+      return in;
+    }
+  }
+
+  CW_DEVICE int chunk_at(int step) const { return task.segment.chunks() - 1 - step; }
+  CW_DEVICE const void* state_at(int step) const {
+    return sweep.checkpoints.state(task, chunk_at(step));
+  }
+};
+
+template <class Memory>
+struct Backward : InTurn {
+  using Shared = Memory;
+
+  BackwardSweep sweep;
+
+  CW_DEVICE void run(Shared& memory) const {
+    if (take_task(sweep, memory.task)) Block<Memory>{sweep, memory.task, memory}.run();
+  }
+};
+
+}  // namespace
+
+void launch_backward(const BackwardSweep& sweep, DType dtype, BlockShape shape, void* stream) {
+  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int /*kValues*/>() {
+    if (sweep.summarize) {
+      launch(Backward<Memory<T, kKeys, false>>{{}, sweep}, sweep.blocks(), stream);
+    } else {
+      launch(Backward<Memory<T, kKeys, true>>{{}, sweep}, sweep.blocks(), stream);
+    }
+  });
+}
+
+}  // namespace chunkwise::kernels::delta_rule::portable

@@ -1,0 +1,39 @@
+// How a chunk's inputs reach the tensor cores, in either sweep.
+#pragma once
+
+#include "cuda/common/portable/paged.cuh"
+#include "cuda/delta_rule/chunked/gates.cuh"
+
+namespace chunkwise::kernels::delta_rule::portable {
+
+/// Stands where Hopper has an InputRing.
+template <int kStages>
+struct InputTurns : Turns<kStages> {
+  CW_DEVICE static Together key_landing(int /*item*/, bool /*normalize*/) { return {}; }
+  CW_DEVICE static void loads_started(int /*item*/, bool /*normalize*/) {}
+};
+
+/// The feeder's arithmetic, once a chunk has landed: its Gates, and the norms of q and k.
+struct Preparer {
+  const Sweep& sweep;
+  const Task& task;
+  ReadAhead<GateInputs> inputs{};
+
+  template <bool kQueries>
+  CW_DEVICE void step(int step, auto& in, Gates& gates) {
+    const int steps = task.segment.chunks();
+    inputs.at(
+        step, steps,
+        [&](int at) {
+          return read_gates(sweep, task, sweep.carries.backward ? steps - 1 - at : at);
+        },
+        [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
+    if (sweep.normalize) {
+      normalize_rows(in.K, 0);
+      if constexpr (kQueries) normalize_rows(in.Q, 1);
+    }
+    sync_group();  // Both are whole.
+  }
+};
+
+}  // namespace chunkwise::kernels::delta_rule::portable

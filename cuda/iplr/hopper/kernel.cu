@@ -1,0 +1,109 @@
+// IPLR's roles side by side, and how they divide an SM's threads, registers and shared memory.
+#include "cuda/iplr/chunked/roles.cuh"
+#include "cuda/tile/launch.cuh"
+#include "cuda/tile/ring.cuh"
+
+namespace chunkwise::kernels::iplr::hopper {
+namespace {
+
+struct Budget {
+  int solvers;  ///< They take turns.
+  int carrier_registers;
+  int solver_registers;
+  int stages;
+};
+
+constexpr Budget budget_for(int key_tiles) {
+  if (key_tiles == 1) return {2, 168, 160, 4};
+  if (key_tiles == 2) return {1, 184, 120, 2};
+  return {1, 240, 160, 1};
+}
+
+template <class Element, int kKeys, int kValues>
+struct Memory {
+  using T = Element;
+  static constexpr int kKeyTiles = kKeys;
+  static constexpr int kCarriers = kValues;  ///< One for each tile of the state's columns.
+  static constexpr Budget kBudget = budget_for(kKeyTiles);
+
+  struct Factors {
+    SolveFactors<T> solve;
+    OutputFactors<T> output;
+  };
+
+  Stage<T, kKeyTiles, kCarriers> stages[kBudget.stages];
+  Factors factors[2];
+  float inverse_scale[2];
+  float largest[2][4];  ///< Of each warp's part of T.
+  Ring<kBudget.stages> input_ring;
+  Ring<2> factor_ring;
+  Task task;
+
+  CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
+};
+
+template <class Memory>
+struct Chunked {
+  static constexpr int kWorkers = Memory::kCarriers + Memory::kBudget.solvers;
+  static constexpr int kThreads = (kWorkers + 1) * kGroup;
+  static constexpr int kBlocksPerSm = 1;
+  using Shared = Memory;
+
+  ChunkedSweep sweep;
+
+  CW_DEVICE void run(Shared& memory) const {
+    if (thread_index() == 0) {
+      memory.input_ring.init(1, Memory::kCarriers * kGroup);
+      memory.factor_ring.init(kGroup, Memory::kCarriers * kGroup);
+    }
+    if (!take_task(sweep, memory.task)) return;
+
+    const int group = group_index();
+    if (group < Memory::kCarriers) {
+      set_registers<Chunked, Memory::kBudget.carrier_registers>();
+      carry(memory, group);
+    } else if (group < kWorkers) {
+      set_registers<Chunked, Memory::kBudget.solver_registers>();
+      solve(memory, group - Memory::kCarriers);
+    } else {
+      set_registers<Chunked, 24>();
+      if (warp_role() == 0 && elect_one()) {
+        circulate(memory.input_ring, memory.task.segment.chunks(),
+                  Feeder<Memory>{sweep, memory.task, memory});
+      }
+    }
+  }
+
+  CW_DEVICE void carry(Shared& memory, int tile) const {
+    Carrier<Memory> carrier{sweep, memory, tile, {}};
+    carrier.part().load(carrier.S);
+    for (int step = 0; step < memory.task.segment.chunks(); ++step) {
+      auto& in = memory.stage_at(step);
+      carrier.go_through(step, in, carrier.find_u(step, in));
+    }
+    carrier.part().store(carrier.S);
+  }
+
+  CW_DEVICE void solve(Shared& memory, int first_step) const {
+    const Solver<Memory> solver{sweep, memory};
+    for (int step = first_step; step < memory.task.segment.chunks();
+         step += Memory::kBudget.solvers) {
+      memory.input_ring.wait_full(step);
+      memory.factor_ring.wait_free(step);
+      solver.prepare_solve(step, memory.stage_at(step));
+      solver.prepare_output(step, memory.stage_at(step));
+      fence_async();
+      memory.factor_ring.fill(step);
+    }
+  }
+};
+
+}  // namespace
+
+void launch_chunked(const ChunkedSweep& sweep, DType dtype, BlockShape shape, void* stream) {
+  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int kValues>() {
+    launch(Chunked<Memory<T, kKeys, kValues>>{sweep}, sweep.blocks(), stream);
+  });
+}
+
+}  // namespace chunkwise::kernels::iplr::hopper

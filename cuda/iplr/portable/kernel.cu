@@ -1,0 +1,95 @@
+// IPLR's roles in turn, by one warpgroup.
+#include "cuda/common/portable/paged.cuh"
+#include "cuda/iplr/chunked/roles.cuh"
+#include "cuda/tile/launch.cuh"
+
+namespace chunkwise::kernels::iplr::portable {
+namespace {
+
+template <class Element, int kKeys>
+struct Memory {
+  using T = Element;
+  static constexpr int kKeyTiles = kKeys;
+  static constexpr int kCarriers = 1;
+  static constexpr int kStages = kKeyTiles == 1 ? 2 : 1;
+  static constexpr bool kPaged = kKeyTiles == 4;
+
+  /// U is found before the factors of O are.
+  union Factors {
+    SolveFactors<T> solve;
+    OutputFactors<T> output;
+  };
+
+  Stage<T, kPaged ? 1 : kKeyTiles, 1> stages[kStages];
+  Factors factors[1];
+  float inverse_scale[1];
+  float largest[1][4];  ///< Of each warp's part of T.
+  Turns<kStages> input_ring;
+  Turns<1> factor_ring;
+  Task task;
+
+  CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
+};
+
+/// Stands for a Stage that has room for all its keys.
+template <class T, int kKeyTiles>
+struct PagedStage {
+  PagedChunk<T, kKeyTiles> Q, K, B, A;
+  SharedTile<T> (&U)[1];
+  SharedTile<T> (&V)[1];
+};
+
+template <class Memory>
+struct Chunked : InTurn {
+  using Shared = Memory;
+
+  ChunkedSweep sweep;
+
+  CW_DEVICE void run(Shared& memory) const {
+    if (!take_task(sweep, memory.task)) return;
+    const Feeder<Memory> feeder{sweep, memory.task, memory};
+    const Solver<Memory> solver{sweep, memory};
+    Carrier<Memory> carrier{sweep, memory, 0, {}};
+
+    carrier.part().load(carrier.S);
+    take_turns<Memory::kStages>(memory.task.segment.chunks(), feeder, [&](int step) {
+      auto&& in = inputs(feeder, step);
+      solver.prepare_solve(step, in);
+      sync_group();  // Its factors are whole.
+      const auto U = carrier.find_u(step, in);
+      sync_group();  // Their place is free.
+      solver.prepare_output(step, in);
+      sync_group();
+      carrier.go_through(step, in, U);
+    });
+    carrier.part().store(carrier.S);
+  }
+
+  CW_DEVICE decltype(auto) inputs(const Feeder<Memory>& feeder, int step) const {
+    auto& in = feeder.memory.stage_at(step);
+    if constexpr (Memory::kPaged) {
+      const auto from = [&](const ChunkMap& map) {
+        return ChunkSource{map, sweep.rows_at(feeder.task, step), feeder.task.head,
+                           feeder.first_key_tile()};
+      };
+      return PagedStage<typename Memory::T, Memory::kKeyTiles>{{in.Q, from(sweep.query)},
+                                                               {in.K, from(sweep.key)},
+                                                               {in.B, from(sweep.b)},
+                                                               {in.A, from(sweep.a)},
+                                                               in.U,
+                                                               in.V};
+    } else {
+      return in;
+    }
+  }
+};
+
+}  // namespace
+
+void launch_chunked(const ChunkedSweep& sweep, DType dtype, BlockShape shape, void* stream) {
+  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int /*kValues*/>() {
+    launch(Chunked<Memory<T, kKeys>>{{}, sweep}, sweep.blocks(), stream);
+  });
+}
+
+}  // namespace chunkwise::kernels::iplr::portable

@@ -1,0 +1,172 @@
+// From tiles to blocks, and back. Carrying the rows of the identity across a block's tiles gives
+// the running products of their matrices, and rows do not mix. So each warpgroup takes 64 of them.
+#include "cuda/path/chunked/floats.cuh"
+#include "cuda/path/chunked/rows.cuh"
+#include "cuda/tile/launch.cuh"
+
+namespace chunkwise::kernels::path::CW_RUNG {
+namespace {
+
+template <int kWidth>
+struct BlockKernel {
+  static constexpr int kThreads = kGroup;
+  static constexpr int kBlocksPerSm = kWidth == 1 ? 4 : 2;
+
+  struct Shared {
+    Tile matrix[kWidth][kWidth];
+    Tile rows[kWidth];
+    Tile scratch;
+    Barrier landed;
+  };
+
+  Depot depot;
+
+  CW_DEVICE static int slice() { return block_index() % kWidth; }
+
+  CW_DEVICE Spot find_block(int heads) const {
+    const int task = block_index() / kWidth;
+    return Spot::of_block(depot.sequences, task / heads, task % heads);
+  }
+
+  /// This block's rows of a matrix.
+  CW_DEVICE static Piece* own_rows(Piece* matrix) {
+    return matrix + slice() * kWidth * kTilePieces;
+  }
+};
+
+/// Moves the queries to their block's start, or the keys to its end. The product that a tile needs
+/// comes to meet it from there, so it travels the other way. (P18)
+template <Way kWay, int kWidth>
+struct Chain : BlockKernel<kWidth> {
+  using Base = BlockKernel<kWidth>;
+  using Base::depot;
+  static constexpr bool kQueries = kWay == Way::left;
+
+  CW_DEVICE void run(Base::Shared& shared) const {
+    const Spot block = Base::find_block(kQueries ? depot.query_heads() : depot.key_heads);
+    if (!block.exists() || (kQueries && block.tile == 0)) return;
+    const int key_head = kQueries ? block.head / depot.group : block.head;
+    const Frames& frames = kQueries ? depot.queries : depot.keys;
+    Accumulator start[kWidth];
+    Held x[kWidth];
+    identity_rows(start, Base::slice());
+    narrow_rows(x, start);
+
+    Loader loader(shared.landed);
+    for (int step = 0; step < block.tiles_left(); ++step) {
+      const int number = block.number() + (kQueries ? step : block.tiles_left() - 1 - step);
+      loader.start([&](auto&& landed) {
+        fetch(shared.matrix, depot.tile_matrices.at(key_head, number), landed);
+        fetch(shared.rows, frames.of_tile.at(block.head, number), landed);
+      });
+      if (kQueries && block.head % depot.group == 0) {
+        shelve(Base::own_rows(depot.prefixes.at(key_head, number)), x, shared.scratch);
+        sync_group();  // The scratch is free.
+      }
+      loader.wait();
+      store(transposed(shared.scratch), narrow<fp16>(row_products(x, shared.rows)));
+      sync_group();
+      shelve(frames.of_block.at(block.head, number) + Base::slice() * kTilePieces, shared.scratch);
+      carry<kQueries ? Way::right : Way::left>(x, shared.matrix);
+    }
+    if (kQueries) return;
+    shelve(Base::own_rows(depot.block_matrices.at(key_head, block.block_number())), x,
+           shared.scratch);
+  }
+};
+
+/// The backward pass of the queries' chain, which also makes the block's matrix. It hands the
+/// gradients of that matrix and of the queries at the block's start to the tiles' matrices. (P19)
+template <int kWidth>
+struct Fold : BlockKernel<kWidth> {
+  using Base = BlockKernel<kWidth>;
+  using Base::depot;
+
+  CW_DEVICE void run(Base::Shared& shared) const {
+    const Spot block = Base::find_block(depot.key_heads);
+    if (!block.exists() || block.tile == 0) return;  // Nothing crosses the first block.
+    Accumulator dx[kWidth];
+    const Sums of_block = depot.d_block_matrices.at(block.head, block.block_number());
+    unrolled<kWidth>([&](int c) { dx[c] = of_block.get_tile(Base::slice() * kWidth + c); });
+
+    Loader loader(shared.landed);
+    for (int number = block.number() + block.tiles_left() - 1;; --number) {
+      loader.load([&](auto&& landed) {
+        fetch(shared.matrix, depot.tile_matrices.at(block.head, number), landed);
+        fetch(shared.rows, Base::own_rows(depot.prefixes.at(block.head, number)), landed);
+      });
+      Held d_arrived[kWidth];
+      narrow_rows(d_arrived, dx);
+      add_matrix_gradient(depot.d_tile_matrices.at(block.head, number), shared.rows, d_arrived,
+                          shared.scratch);
+      if (number == block.number()) return;
+      times_matrix<Way::left>(dx, d_arrived, shared.matrix);
+
+      for (int head = block.head * depot.group; head < (block.head + 1) * depot.group; ++head) {
+        loader.load([&](auto&& landed) {
+          const Piece* const d_queries = depot.d_queries.of_block.at(head, number);
+          fetch(shared.scratch, d_queries + Base::slice() * kTilePieces, landed);
+          fetch(shared.rows, depot.queries.of_tile.at(head, number), landed);
+        });
+        multiply_add(dx, transposed(shared.scratch), shared.rows);
+        wait_for(dx);
+      }
+    }
+  }
+};
+
+/// Carries a tile's keys on, from their block's end to their sequence's.
+template <int kWidth>
+struct KeyCache : BlockKernel<kWidth> {
+  using Base = BlockKernel<kWidth>;
+  using Base::depot;
+
+  FloatTiles cache;
+
+  CW_DEVICE void run(Base::Shared& shared) const {
+    const Spot spot = Spot::of_tile(depot.sequences, block_index() / depot.key_heads,
+                                    block_index() % depot.key_heads);
+    if (!spot.exists()) return;
+    Loader loader(shared.landed);
+    loader.load([&](auto&& landed) {
+      fetch(shared.rows, depot.keys.of_block.at(spot.head, spot.number()), landed);
+    });
+    Held x[kWidth];
+    load_rows(x, shared.rows);
+    for (int b = spot.tile / kBlockTiles + 1; b * kBlockTiles < spot.strip.tiles; ++b) {
+      loader.load([&](auto&& landed) {
+        fetch(shared.matrix, depot.block_matrices.at(spot.head, spot.strip.first_block + b),
+              landed);
+      });
+      carry<Way::right>(x, shared.matrix);
+    }
+    const float unit = depot.scales(spot.strip.sequence, spot.head).k;
+    unrolled<kWidth>([&](int c) { cache.write(spot.rows(), spot.head, c, unit * widen(x[c])); });
+  }
+};
+
+}  // namespace
+
+void chain_tiles(const Depot& depot, Way way, void* stream) {
+  with_width(depot, [&]<int kWidth>() {
+    const int blocks = depot.blocks * depot.key_heads * kWidth;
+    way == Way::left ? launch(Chain<Way::left, kWidth>{{depot}}, blocks * depot.group, stream)
+                     : launch(Chain<Way::right, kWidth>{{depot}}, blocks, stream);
+  });
+}
+
+void fold_blocks(const Depot& depot, void* stream) {
+  with_width(depot, [&]<int kWidth>() {
+    launch(Fold<kWidth>{{depot}}, depot.blocks * depot.key_heads * kWidth, stream);
+  });
+}
+
+void write_key_cache(const Call& call, const Depot& depot, void* stream) {
+  if (!call.k_cache.data) return;
+  with_width(depot, [&]<int kWidth>() {
+    launch(KeyCache<kWidth>{{depot}, FloatTiles(call.k_cache)}, depot.tiles * depot.key_heads,
+           stream);
+  });
+}
+
+}  // namespace chunkwise::kernels::path::CW_RUNG

@@ -1,0 +1,127 @@
+// 64 queries or keys, kWidth tiles wide, as a warpgroup moves and multiplies them.
+#pragma once
+
+#include "cuda/path/chunked/depot.cuh"
+#include "cuda/tile/products.cuh"
+
+namespace chunkwise::kernels::path::CW_RUNG {
+
+using Tile = SharedTile<fp16>;
+using Held = Operand<fp16>;
+
+/// The same shared memory, while it holds the caller's type.
+template <class T, int kWidth>
+CW_DEVICE auto& as(Tile (&tiles)[kWidth]) {
+  return reinterpret_cast<SharedTile<T>(&)[kWidth]>(tiles);
+}
+
+/// Makes what this warpgroup has stored visible to its products and copies.
+CW_DEVICE void publish() {
+  fence_async();
+  sync_group();
+}
+
+template <class T, int kWidth>
+CW_DEVICE void load_rows(Operand<T> (&x)[kWidth], const SharedTile<T> (&tiles)[kWidth]) {
+  unrolled<kWidth>([&](int c) { x[c] = load(tiles[c]); });
+}
+
+template <class T, int kWidth>
+CW_DEVICE void store_rows(SharedTile<T> (&tiles)[kWidth], const Operand<T> (&x)[kWidth]) {
+  unrolled<kWidth>([&](int c) { store(tiles[c], x[c]); });
+}
+
+template <class T, int kWidth>
+CW_DEVICE void narrow_rows(Operand<T> (&x)[kWidth], const Accumulator (&sums)[kWidth],
+                           float factor = 1) {
+  unrolled<kWidth>([&](int c) { x[c] = narrow<T>(factor * sums[c]); });
+}
+
+/// Rows 64 r to 64 r + 63 of the identity.
+template <int kWidth>
+CW_DEVICE void identity_rows(Accumulator (&x)[kWidth], int r) {
+  unrolled<kWidth>([&](int c) { x[c] = identity(c == r ? 1.0f : 0.0f); });
+}
+
+/// Converts the caller's q or k, where it lies, to the kernels' type and unit.
+template <class T, int kWidth>
+CW_DEVICE void convert_rows(Tile (&tiles)[kWidth], float unit) {
+  unrolled<kWidth>(
+      [&](int c) { store(tiles[c], narrow<fp16>(1 / unit * widen(load(as<T>(tiles)[c])))); });
+}
+
+/// sums = x M going left, and x M' going right.
+template <Way kWay, int kWidth>
+CW_DEVICE void times_matrix(Accumulator (&sums)[kWidth], const Held (&x)[kWidth],
+                            const Tile (*M)[kWidth]) {
+  unrolled<kWidth * kWidth>([&](int i) {
+    const int c = i / kWidth;
+    const int r = i % kWidth;
+    if constexpr (kWay == Way::left) {
+      multiply(sums[c], x[r], M[r][c], r > 0);
+    } else {
+      multiply(sums[c], x[r], transposed(M[c][r]), r > 0);
+    }
+  });
+  wait_for(sums);
+}
+
+/// Carries x across the tokens whose matrix is M.
+template <Way kWay, int kWidth>
+CW_DEVICE void carry(Held (&x)[kWidth], const Tile (*M)[kWidth]) {
+  Accumulator moved[kWidth];
+  times_matrix<kWay>(moved, x, M);
+  narrow_rows(x, moved);
+}
+
+/// Keys were carried across M, and this is the gradient of what arrived. Adds that of M'.
+template <int kWidth>
+CW_DEVICE void add_matrix_gradient(const Sums& sums, const Tile (&keys)[kWidth],
+                                   const Held (&d_arrived)[kWidth], Tile& scratch) {
+  unrolled<kWidth>([&](int c) {
+    if (c > 0) sync_group();  // The scratch is free.
+    store(scratch, d_arrived[c]);
+    publish();
+    unrolled<kWidth>([&](int r) {
+      Accumulator term;
+      multiply(term, transposed(keys[r]), scratch);
+      wait_for(term);
+      sums.add_tile(r * kWidth + c, term);
+    });
+  });
+}
+
+/// Copies this warp's 16 rows of a tile to its image.
+CW_DEVICE void shelve(Piece* image, const Tile& tile) {
+  unrolled<4>([&](int i) {
+    const int row = 16 * warp_in_group() + 4 * i + lane() / 8;
+    image[8 * row + lane() % 8] = tile.rows[row][lane() % 8];
+  });
+}
+
+/// The same from registers. Only this warp's rows of the scratch are used.
+CW_DEVICE void shelve(Piece* image, const Held& x, Tile& scratch) {
+  store(scratch, x);
+  sync_warp();
+  shelve(image, scratch);
+  sync_warp();
+}
+
+template <int kWidth>
+CW_DEVICE void shelve(Piece* images, const Held (&x)[kWidth], Tile& scratch) {
+  unrolled<kWidth>([&](int c) { shelve(images + c * kTilePieces, x[c], scratch); });
+}
+
+/// Writes a warpgroup's result to the caller's tensors, through tiles that it has finished with.
+template <class T, int kWidth, class... Maps>
+CW_DEVICE void deliver(const Operand<T> (&x)[kWidth], Tile (&tiles)[kWidth], const ChunkRows& rows,
+                       int head, const Maps&... maps) {
+  sync_group();
+  store_rows(as<T>(tiles), x);
+  publish();
+  if (!is_storer()) return;
+  (maps.store(tiles, rows, head, 0), ...);
+  wait_for_stores();
+}
+
+}  // namespace chunkwise::kernels::path::CW_RUNG

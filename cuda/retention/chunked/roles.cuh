@@ -1,0 +1,158 @@
+// Retention's one chunked kernel, role by role: the delta rule's forward kernel without the solve.
+//
+//     feeder ---- Q, K, V ----> scorer ---- P ----> carriers ---- O ----> feeder
+//
+// Each carrier keeps 64 columns of the state in its registers, and computes every product
+// transposed. A sweep backwards only has other weights. The labels are those of docs/retention.md.
+#pragma once
+
+#include "cuda/common/scalars.cuh"
+#include "cuda/common/state_tiles.cuh"
+#include "cuda/retention/chunked/sweep.cuh"
+#include "cuda/tile/turns.cuh"
+
+namespace chunkwise::kernels::retention::CW_RUNG {
+
+/// The powers of gamma that a chunk needs, and the scale. They depend on its length alone.
+struct Weights {
+  Vector read;   ///< Of the state, for each query.
+  Vector write;  ///< Of each value, in the state.
+  float whole;   ///< Of the state, over the chunk.
+
+  CW_DEVICE void set(int i, int tokens, float log_gamma, const ChunkedSweep& sweep) {
+    const auto power = [&](int n) {
+      return n >= 0 ? fast_exp2(log_gamma * static_cast<float>(n)) : 0.0f;
+    };
+    const float from_start = sweep.scale * power(i + 1);
+    const float to_end = power(tokens - 1 - i);
+    read[i] = sweep.carries.backward ? to_end : from_start;
+    write[i] = sweep.carries.backward ? from_start : to_end;
+    // An error here would repeat in every chunk.
+    if (i == 0) whole = std::exp2(log_gamma * static_cast<float>(tokens));
+  }
+};
+
+template <class T, int kKeyTiles>
+struct Memory {
+  using Tile = SharedTile<T>;
+  static constexpr int kStages = (kHopper ? 2 : 1) * (kKeyTiles == 4 ? 1 : 2);
+  static constexpr int kScores = kHopper ? 2 : 1;
+
+  struct Stage {
+    Tile Q[kKeyTiles];
+    Tile K[kKeyTiles];
+    Tile V[kValueTiles];  ///< O takes its place.
+  };
+
+  Stage stages[kStages];
+  Tile P[kScores];
+  Weights of_full_chunk, of_last_chunk;
+  float by_distance[2 * kTile];  ///< P's weight at row i and column j is entry 64 + i - j.
+  Relay<kStages> input_ring;
+  Relay<kScores> score_ring;
+  Task task;
+};
+
+template <class T, int kKeyTiles>
+struct Block {
+  const ChunkedSweep& sweep;
+  const Task& task;
+  Memory<T, kKeyTiles>& memory;
+
+  CW_DEVICE int steps() const { return task.segment.chunks(); }
+  CW_DEVICE auto& stage_at(int step) const { return memory.stages[memory.input_ring.slot(step)]; }
+  CW_DEVICE int key_slice() const { return task.slice % sweep.key_slices; }
+  CW_DEVICE int first_value_tile() const { return task.slice / sweep.key_slices * kValueTiles; }
+
+  /// The first warpgroup does this before any other work.
+  CW_DEVICE void set_weights() const {
+    const float log_gamma = to_base_two(sweep.decays.log(task.head));
+    const int i = thread_index();
+    if (i < kTile) {
+      memory.of_full_chunk.set(i, kTile, log_gamma, sweep);
+      memory.of_last_chunk.set(i, (task.segment.tokens - 1) % kTile + 1, log_gamma, sweep);
+    }
+    const int age = sweep.carries.backward ? kTile - i : i - kTile;
+    memory.by_distance[i] =
+        age >= 0 ? sweep.scale * fast_exp2(log_gamma * static_cast<float>(age)) : 0.0f;
+  }
+
+  CW_DEVICE StateWindow window(int tile) const {
+    return {first_value_tile() + tile, key_slice() * kKeyTiles};
+  }
+
+  /// Takes one tile of the state's columns through a chunk.
+  CW_DEVICE void carry(int step, int tile, Accumulator (&S)[kKeyTiles]) const {
+    auto& in = stage_at(step);
+    const Weights& weights = step != (sweep.carries.backward ? 0 : steps() - 1)
+                                 ? memory.of_full_chunk
+                                 : memory.of_last_chunk;
+    memory.input_ring.wait_full(step);
+    if (sweep.summarize) {
+      start_update(S, load(transposed(in.V[tile])), in.K, weights);
+      wait_for(S);
+    } else {
+      go_through(step, S, in, in.V[tile], weights);
+    }
+    memory.input_ring.release(step);  // The feeder may now store O and overwrite K.
+  }
+
+  CW_DEVICE void go_through(int step, Accumulator (&S)[kKeyTiles], const auto& in,
+                            SharedTile<T>& values, const Weights& weights) const {
+    Accumulator O;
+    read_state<T>(O, S, in.Q);
+    O = O * weights.read;
+    const Operand<T> V = load(transposed(values));
+    memory.score_ring.wait_full(step);
+    multiply_add(O, V, transposed(memory.P[memory.score_ring.slot(step)]));  // (R5)
+    wait_for(O);
+    memory.score_ring.release(step);
+    store(transposed(values), narrow<T>(O));
+
+    start_update(S, V, in.K, weights);
+    fence_async();
+    wait_for(S);
+  }
+
+  /// (R6)
+  CW_DEVICE static void start_update(Accumulator (&S)[kKeyTiles], const Operand<T>& V,
+                                     const SharedTile<T> (&K)[kKeyTiles], const Weights& weights) {
+    const Operand<T> written = narrow<T>(widen(V) * weights.write);
+#pragma unroll
+    for (int p = 0; p < kKeyTiles; ++p) S[p] = weights.whole * S[p];
+#pragma unroll
+    for (int p = 0; p < kKeyTiles; ++p) multiply_add(S[p], written, K[p]);
+  }
+
+  CW_DEVICE void score(int step) const {
+    Accumulator P;
+    memory.input_ring.wait_full(step);
+    multiply_rows(P, stage_at(step).Q, stage_at(step).K);
+    memory.score_ring.wait_free(step);
+    wait_for(P);
+    const float* const weight = &memory.by_distance[kTile];
+    P = P * make_tile([&](int i) { return weight[row_of(i) - column_of(i)]; });  // (R4)
+    store(memory.P[memory.score_ring.slot(step)], narrow<T>(P));
+    fence_async();
+    memory.score_ring.fill(step);
+  }
+
+  CW_DEVICE void load_stage(int step) const {
+    auto& in = stage_at(step);
+    const ChunkRows rows = sweep.rows_at(task, step);
+    auto&& landed = memory.input_ring.landing(step);
+    sweep.key.load(in.K, rows, task.head, key_slice() * kKeyTiles, landed);
+    if (!sweep.summarize) sweep.query.load(in.Q, rows, task.head, key_slice() * kKeyTiles, landed);
+    wait_for_stores();  // O has left V's place.
+    sweep.value.load(in.V, rows, task.head, first_value_tile(), landed);
+    memory.input_ring.fill(step);
+  }
+
+  CW_DEVICE void drain_stage(int step) const {
+    if (sweep.summarize) return;
+    sweep.out.store(stage_at(step).V, sweep.rows_at(task, step),
+                    task.head * sweep.key_slices + key_slice(), first_value_tile());
+  }
+};
+
+}  // namespace chunkwise::kernels::retention::CW_RUNG

@@ -8,7 +8,7 @@ add_subdirectory(fuzz)
 add_subdirectory(tile)
 
 # Each folder's sources, as the object library chunkwise_tests_<folder>.
-foreach(folder core reference harness operators kernels gpu support)
+foreach(folder core reference harness operators kernels gpu stress support)
   file(GLOB ${folder}_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
   add_library(chunkwise_tests_${folder} OBJECT ${${folder}_sources})
   target_link_libraries(chunkwise_tests_${folder} PUBLIC chunkwise_harness doctest::doctest
@@ -22,16 +22,18 @@ target_link_libraries(chunkwise_tests_reference PUBLIC Eigen3::Eigen)
 # chunkwise_platform(<name> FOLDERS <folder>... LIBRARIES <library>...)
 #
 # The executable chunkwise_<name>_tests, and a test for each of its files, such as
-# gpu/operators/shapes, so that CTest can run them side by side.
+# gpu/operators/shapes, so that CTest can run them side by side. It also has the long tests of
+# stress/, which run only on request.
 function(chunkwise_platform name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LIBRARIES")
   set(executable chunkwise_${name}_tests)
   # The linker keeps the first copy of a template, so the reference's optimized ones come first.
   add_executable(${executable} platforms/${name}.cpp $<TARGET_OBJECTS:chunkwise_reference>)
   list(TRANSFORM arg_FOLDERS PREPEND chunkwise_tests_ OUTPUT_VARIABLE objects)
-  target_link_libraries(${executable} PRIVATE ${objects} chunkwise_tests_support chunkwise_harness
-                                              ${arg_LIBRARIES})
+  target_link_libraries(${executable} PRIVATE ${objects} chunkwise_tests_stress
+                                              chunkwise_tests_support chunkwise_harness ${arg_LIBRARIES})
   foreach(folder IN LISTS arg_FOLDERS)
+    list(FILTER ${folder}_sources INCLUDE REGEX _test.cpp$)
     foreach(source IN LISTS ${folder}_sources)
       string(REPLACE _test.cpp "" test ${name}/${source})
       add_test(NAME ${test} COMMAND ${executable} --source-file=*/${source}
@@ -47,6 +49,9 @@ chunkwise_platform(cpu FOLDERS core reference harness operators
 chunkwise_platform(double FOLDERS operators kernels LIBRARIES chunkwise_cuda_double)
 target_sources(chunkwise_double_tests PRIVATE platforms/double_runtime.cpp)
 chunkwise_platform(gpu FOLDERS operators kernels gpu LIBRARIES chunkwise_cuda chunkwise_gpu)
+
+add_test(NAME stress WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+         COMMAND tests/stress/run_test $<TARGET_FILE:chunkwise_double_tests>)
 
 if(CHUNKWISE_PROGRAM)
   add_test(NAME program WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -2,43 +2,80 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "harness/gpu_case.hpp"
 #include "harness/text.hpp"
+#include "tests/gpu/room.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {
 namespace {
 
-/// The results for `item`, a case with B = 1 and no states, as the last of a batch of B. The others
-/// are zeros, and exist only on the GPU. Nothing is returned if the card is too small.
-std::optional<Case> run_as_last_of(std::int64_t B, Case item, const cuda::Options& options) {
-  const gpu::Memory anywhere = gpu::allocate(1);  // Planning reads no contents.
-  Call call{.views = {}, .settings = item.settings};
-  for (const auto& [name, tensor] : item.tensors) {
+/// A call on a batch of copies of the case, good for planning, which reads no contents.
+Call unplaced_call(const Case& c, std::int64_t copies, const gpu::Memory& anywhere) {
+  Call call{.views = {}, .settings = c.settings};
+  for (const auto& [name, tensor] : c.tensors) {
     Shape shape = tensor.shape();
-    shape.front() = B;
+    shape.front() *= copies;
     call.views[name] = dense_view(anywhere.get(), tensor.dtype(), shape, Device::cuda);
   }
-  const cuda::Plan plan = item.op->plan_cuda(call, options);
-  const std::size_t scratch = std::max(plan.forward_workspace, plan.backward_workspace);
-  std::size_t needed = scratch + plan.saved;
-  for (const auto& [name, tensor] : item.tensors) needed += B * tensor.bytes().size();
-  if (needed + (std::size_t{1} << 30U) > gpu::free_memory()) {
-    report_skipped(concat("2^31 elements on ", plan.kernel, " need ", needed >> 30U, " GiB"));
-    return std::nullopt;
+  return call;
+}
+
+/// The case with the subject's results, or nothing if the card is too small.
+std::optional<Case> run_if_it_fits(const Subject& s, Case c) {
+  const gpu::Memory anywhere = gpu::allocate(1);
+  const cuda::Plan plan = s.op.plan_cuda(unplaced_call(c, 1, anywhere), s.cuda_options());
+  std::size_t needed = plan.forward_workspace + plan.backward_workspace + plan.saved;
+  for (const auto& [name, tensor] : c.tensors) needed += tensor.bytes().size();
+  const Room room(needed, concat(describe(c), " on ", s.backend.name));
+  if (!room) return std::nullopt;
+  return s.run(std::move(c));
+}
+
+/// Where the last of B items lies in one allocation, for each tensor. Only that item matters, so
+/// the inputs overlap in those before it, which saves much memory.
+struct LastItems {
+  LastItems(const Case& item, std::int64_t B) {
+    for (const auto& [name, tensor] : item.tensors) {
+      bytes = std::max(bytes, (B - 1) * tensor.bytes().size());
+    }
+    for (const bool results : {false, true}) {
+      for (const auto& [name, tensor] : item.tensors) {
+        if (item.op->find(name)->is_result() != results) continue;
+        starts[name] = bytes + (results ? (B - 1) * tensor.bytes().size() : 0);
+        bytes = starts[name] + tensor.bytes().size();
+      }
+    }
   }
 
-  ByName<gpu::Memory> memory;
+  ByName<std::size_t> starts;
+  std::size_t bytes = 0;
+};
+
+/// The results for `item`, a case with B = 1 and no states, as the last of a batch of B. The others
+/// are nearly all zeros, and exist only on the GPU. Nothing is returned if the card is too small.
+std::optional<Case> run_as_last_of(std::int64_t B, Case item, const cuda::Options& options) {
+  const gpu::Memory anywhere = gpu::allocate(1);
+  Call call = unplaced_call(item, B, anywhere);
+  const cuda::Plan plan = item.op->plan_cuda(call, options);
+  const std::size_t scratch = std::max(plan.forward_workspace, plan.backward_workspace);
+  const LastItems last(item, B);
+  const Room room(last.bytes + scratch + plan.saved,
+                  concat("a batch of ", B, " of ", describe(item), " on ", name_of(plan.rung)));
+  if (!room) return std::nullopt;
+
+  const gpu::Memory memory = gpu::allocate(last.bytes);
+  gpu::fill(memory.get(), std::byte{0}, last.bytes, nullptr);
   const auto last_item = [&](const std::string& name) {
-    return static_cast<std::byte*>(memory[name].get()) + (B - 1) * item[name].bytes().size();
+    return static_cast<std::byte*>(memory.get()) + last.starts.at(name);
   };
   for (const auto& [name, tensor] : item.tensors) {
     const std::span<const std::byte> bytes = tensor.bytes();
-    memory[name] = gpu::allocate(B * bytes.size());
-    gpu::fill(memory[name].get(), std::byte{0}, B * bytes.size(), nullptr);
-    gpu::copy(bytes.data(), last_item(name), bytes.size(), nullptr);
-    call.views[name].data = memory[name].get();
+    gpu::start_copy(bytes.data(), last_item(name), bytes.size(), nullptr);
+    call.views[name].data = last_item(name) - (B - 1) * bytes.size();
   }
 
   const gpu::Memory workspace = gpu::allocate(scratch);
@@ -62,7 +99,8 @@ TEST_CASE("65,536 pairs of a sequence and a head are right, dense and packed") {
   for (const Subject& s : subjects()) {
     for (Recipe recipe : {by_batch, by_heads, by_offsets}) {
       if (!s.op.groups_heads()) recipe.sizes.H = recipe.sizes.HV;
-      CHECK(s.gets_right(recipe));
+      const std::optional<Case> c = run_if_it_fits(s, s.make(recipe));
+      if (c) CHECK(is_right(*c, s.precision()));
     }
   }
 }

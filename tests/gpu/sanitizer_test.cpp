@@ -2,6 +2,9 @@
 // tensor is an allocation of its own, so that the tool sees its true bounds.
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <iterator>
+
 #include "tests/support/decoder.hpp"
 #include "tests/support/subject.hpp"
 #include "tests/support/wy_call.hpp"
@@ -9,38 +12,55 @@
 namespace chunkwise::tests {
 namespace {
 
+bool is_by_token(const Subject& s) { return s.backend.rung == cuda::Rung::recurrent; }
+
 /// Enough chunks for a pipeline to use a stage twice, the last of them ragged.
 Recipe small(const Subject& s, std::int64_t K, std::int64_t V) {
-  const std::int64_t T = s.backend.rung == cuda::Rung::recurrent ? 40 : 270;
+  const std::int64_t T = is_by_token(s) ? 20 : 270;
   return {.sizes = {.T = T, .K = K, .V = V}, .states = true};
+}
+
+/// The plain delta rule has the kernels of the gated one, so it runs only a few of the calls.
+std::vector<Subject> without_delta_rule(const std::vector<Subject>& all) {
+  std::vector<Subject> rest;
+  std::ranges::copy_if(all, std::back_inserter(rest),
+                       [](const Subject& s) { return s.op.name != "delta_rule"; });
+  return rest;
 }
 
 TEST_SUITE_BEGIN("sanitizer");
 
 TEST_CASE("each tuned head size") {
   for (const std::int64_t size : {64, 128, 256}) {
-    for (const Subject& s : subjects()) {
+    for (const Subject& s : size == 64 ? subjects() : without_delta_rule(subjects())) {
+      if (size > s.op.kernels.max_V) continue;
       CHECK(s.gets_right(small(s, size, size), {.layout = Layout::bare}));
     }
   }
 }
 
 TEST_CASE("the largest head sizes") {
-  for (const Subject& s : subjects()) {
-    CHECK(s.gets_right(small(s, s.op.kernels.max_K, s.op.kernels.max_V), {.layout = Layout::bare}));
+  for (const Subject& s : without_delta_rule(subjects())) {
+    if (s.op.kernels.max_V <= 256) continue;  // Those are tuned sizes.
+    Recipe recipe = small(s, s.op.kernels.max_K, s.op.kernels.max_V);
+    recipe.sizes.T = is_by_token(s) ? 3 : 70;
+    CHECK(s.gets_right(recipe, {.layout = Layout::bare}));
   }
 }
 
-TEST_CASE("an odd head size") {
-  for (const Subject& s : subjects()) {
-    CHECK(s.gets_right(small(s, 60, 100), {.layout = Layout::bare}));
+TEST_CASE("odd head sizes") {
+  for (const Subject& s : without_delta_rule(subjects())) {
+    for (Recipe recipe : {small(s, 60, 100), small(s, 20, 7)}) {
+      recipe.sizes.T = std::min<std::int64_t>(recipe.sizes.T, 70);
+      CHECK(s.gets_right(recipe, {.layout = Layout::bare}));
+    }
   }
 }
 
 TEST_CASE("packing, grouped heads, normalization, saved states and extra results, in each type") {
-  for (const Subject& s : subjects_in_every_type()) {
-    if (s.op.name == "delta_rule") continue;  // The gated rule has the same kernels.
-    Recipe recipe = packed(small(s, 128, 128), {0, 0, 5, 75}, 80);
+  for (const Subject& s : without_delta_rule(subjects_in_every_type())) {
+    const std::int64_t end = is_by_token(s) ? 23 : 75;
+    Recipe recipe = packed(small(s, 128, 128), {0, 0, 5, end}, end + 5);
     recipe.sizes.HV = 2;
     recipe.extras = true;
     recipe.settings = {.use_qk_l2norm = true, .state_v_first = true};
@@ -49,22 +69,30 @@ TEST_CASE("packing, grouped heads, normalization, saved states and extra results
 }
 
 TEST_CASE("a split sequence") {
+  constexpr std::int64_t kTokens = 780;  // Three segments of four chunks are the least.
+  const std::vector packed_recipes{packed(one_head(0), {0, 9, kTokens})};
+  // The delta rule has a kernel that summarizes for each size of key.
+  const std::vector<Recipe> dense_recipes{{.sizes = {.T = kTokens, .K = 64, .V = 64}},
+                                          {.sizes = {.T = kTokens, .K = 256, .V = 64}}};
   for (const Subject& s : stateful_subjects()) {
-    if (s.backend.rung == cuda::Rung::recurrent) continue;
-    const Recipe recipe =
-        s.op.name == "delta_rule" ? one_head(1100) : packed(one_head(0), {0, 9, 1100});
-    CHECK(s.gets_right(recipe, {.layout = Layout::bare}));
+    if (is_by_token(s)) continue;
+    for (const Recipe& recipe : s.op.name == "delta_rule" ? dense_recipes : packed_recipes) {
+      const Case c = s.run(s.make(recipe), {.layout = Layout::bare});
+      CHECK_MESSAGE(c.origin.find("split") != std::string::npos, in_full(c));
+      CHECK(is_right(c, s.precision()));
+    }
   }
 }
 
 TEST_CASE("several of PaTH's blocks, with atomics and without") {
   for (const Subject& s : subjects_with("w")) {
     for (const std::int64_t size : {64, 128}) {
-      Recipe recipe = small(s, size, size);
-      if (s.backend.rung == cuda::Rung::hopper) recipe.sizes.T = 1100;
-      recipe.extras = true;
       for (const bool deterministic : {false, true}) {
+        Recipe recipe = small(s, size, size);
+        recipe.extras = true;
         recipe.gated = deterministic == (size == 64);
+        // The work is quadratic, so only one call has a third block.
+        if (!is_by_token(s)) recipe.sizes.T = size == 64 && deterministic ? 1030 : 520;
         CHECK(s.gets_right(recipe, {.layout = Layout::bare, .deterministic = deterministic}));
       }
     }
@@ -84,18 +112,20 @@ TEST_CASE("PaTH's decode step") {
 
 TEST_CASE("the WY step") {
   const Recipe dense{.sizes = {.T = 70, .K = 60, .V = 100}};
-  for (const Operator* op : wy_operators()) {
+  for (const Subject& s : subjects()) {
+    if (!s.op.stages || !is_by_token(s)) continue;  // It has one kernel, in float32.
     for (const std::int64_t C : {16, 32, 64}) {
       for (const Recipe& recipe : {dense, packed(dense, {0, 0, 5, 75}, 80)}) {
-        CHECK(WyCall(generate(*op, recipe), C, DType::float32, Layout::bare).is_right());
+        CHECK(WyCall(generate(s.op, recipe), C, DType::float32, Layout::bare).is_right());
       }
     }
   }
 }
 
 TEST_CASE("bad offsets") {
-  for (const Subject& s : subjects()) {
-    const Recipe recipe = packed(small(s, 128, 128), {-3, 70, 0, 1'000'000}, 70);
+  for (const Subject& s : without_delta_rule(subjects())) {
+    const std::int64_t T = is_by_token(s) ? 20 : 70;
+    const Recipe recipe = packed(small(s, 128, 128), {-3, T, 0, 1'000'000}, T);
     CHECK_NOTHROW(s.run(s.make(recipe), {.layout = Layout::bare}));
   }
 }

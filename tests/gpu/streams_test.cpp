@@ -1,5 +1,9 @@
-// Graphs, streams and races, which only a real GPU has.
+// Graphs, streams and threads, which only a real GPU has.
 #include <doctest/doctest.h>
+
+#include <deque>
+#include <future>
+#include <latch>
 
 #include "harness/gpu_case.hpp"
 #include "tests/support/cuda_call.hpp"
@@ -11,6 +15,52 @@ namespace {
 
 const std::vector kBothPasses{Pass::forward, Pass::backward};
 
+constexpr How kRepeatable{.deterministic = true};
+
+void launch_both_passes(CudaCall& call) {
+  for (const Pass pass : kBothPasses) call.launch(pass);
+}
+
+/// Calls that differ in their kernels, the last of them split if the rung can split.
+std::vector<Recipe> varied_recipes(const Subject& s) {
+  const bool is_by_token = s.backend.rung == cuda::Rung::recurrent;
+  std::vector recipes{ordinary(64, 64), ordinary(128, 128), ordinary(256, 256)};
+  for (Recipe& recipe : recipes) recipe.sizes.T = is_by_token ? 75 : recipe.sizes.T;
+  recipes.push_back(packed(one_head(0), {0, 100, is_by_token ? 170 : 2200}));
+  return recipes;
+}
+
+/// The results of a dense call, end to end. Each wait for a GPU that is shared is long, so they
+/// come back in one copy. It leaves NaN in their place.
+class ResultReader {
+ public:
+  ResultReader(const Case& c, CudaCall& call) : stream_(call.stream.get()) {
+    for (const TensorSpec& spec : results_of(c)) {
+      results_.push_back({call.staged.call()[spec.name].data, c[spec.name].bytes().size()});
+      bytes_ += results_.back().bytes;
+    }
+    gathered_ = gpu::allocate(bytes_);
+  }
+
+  std::string take() const {
+    auto* next = static_cast<std::byte*>(gathered_.get());
+    for (const auto& [data, bytes] : results_) {
+      gpu::start_copy(data, next, bytes, stream_);
+      gpu::fill(data, kPoison, bytes, stream_);
+      next += bytes;
+    }
+    std::string bits(bytes_, 0);
+    gpu::copy(gathered_.get(), bits.data(), bytes_, stream_);
+    return bits;
+  }
+
+ private:
+  void* stream_;
+  std::vector<cuda::Buffer> results_;
+  std::size_t bytes_ = 0;
+  gpu::Memory gathered_;
+};
+
 TEST_SUITE_BEGIN("streams");
 
 // Capturing also fails if a call allocates, waits for the GPU or uses the default stream.
@@ -19,12 +69,9 @@ TEST_CASE("a captured graph follows the offsets that it finds at each replay") {
     for (const Subject& s : subjects()) {
       const auto cut_at = [&](std::int64_t cut) { return packed(one_head(0), {0, cut, T}); };
       CudaCall call(s.make(cut_at(T / 2)), s.cuda_options());
-      const auto both_passes = [&] {
-        for (const Pass pass : kBothPasses) call.launch(pass);
-      };
-      const gpu::Work replay = gpu::capture(both_passes, call.stream.get());
+      const gpu::Work replay = gpu::capture([&] { launch_both_passes(call); }, call.stream.get());
       for (const std::int64_t cut : {T / 2, std::int64_t{1}}) {
-        INFO("replayed with a cut at ", cut);
+        INFO("replayed on ", s.backend.name, " with a cut at ", cut);
         call.staged.overwrite("cu_seqlens", s.make(cut_at(cut))["cu_seqlens"]);
         replay();
         CHECK(is_right(call.collect(), s.precision()));
@@ -50,24 +97,55 @@ TEST_CASE("30 repeats give the same bits while another stream is busy") {
   const Operator& other = operators().front();
   const GpuCase busy(generate(other, {.sizes = {4, 1000, 16, 16, 128, 128}}));
 
-  for (const Recipe& recipe : {ordinary(64, 64), ordinary(128, 128), ordinary(256, 256),
-                               packed(one_head(0), {0, 100, 2200})}) {
-    for (const Subject& s : subjects()) {
-      Case first = s.make(recipe);
-      const GpuCase call(first, s.cuda_options({.deterministic = true}));
-      call.run(kBothPasses);
-      call.download(first);
+  for (const Subject& s : subjects()) {
+    for (const Recipe& recipe : varied_recipes(s)) {
+      CudaCall call(s.make(recipe), s.cuda_options(kRepeatable));
+      launch_both_passes(call);
+      const Case first = call.collect();
+      INFO("on ", s.backend.name);
+      CHECK(is_exactly(first, first));  // NaN would repeat too.
 
-      Case again = first;
-      for (int repeat = 0; repeat < 30 && again.tensors == first.tensors; ++repeat) {
+      const ResultReader reader(first, call);
+      const std::string bits = reader.take();
+      int repeats_that_differ = 0;
+      for (int repeat = 0; repeat < 30; ++repeat) {
         busy.run(kBothPasses);
-        call.run(kBothPasses);
-        call.download(again);
+        launch_both_passes(call);
+        if (reader.take() != bits) ++repeats_that_differ;
       }
-      CHECK_MESSAGE(is_exactly(again, first), call.plan().kernel);
+      CHECK_MESSAGE(repeats_that_differ == 0, in_full(first));
+      gpu::synchronize(busy.stream());
     }
   }
-  gpu::synchronize(busy.stream());
+}
+
+// The threads are new, so a launch is the first that each asks of CUDA.
+TEST_CASE("calls from several host threads at once give the bits of calls one at a time") {
+  for (const Subject& s : subjects()) {
+    std::vector<Case> cases;
+    for (Recipe recipe : varied_recipes(s)) {
+      cases.push_back(s.make(recipe));
+      ++recipe.seed;  // Two threads launch the same kernels on different tensors.
+      cases.push_back(s.make(recipe));
+    }
+    std::deque<CudaCall> calls;
+    for (const Case& c : cases) calls.emplace_back(c, s.cuda_options(kRepeatable));
+
+    std::latch start(std::ssize(calls));
+    std::vector<std::future<void>> threads;
+    threads.reserve(calls.size());
+    for (CudaCall& call : calls) {
+      threads.push_back(std::async(std::launch::async, [&start, &call] {
+        start.arrive_and_wait();
+        for (int repeat = 0; repeat < 5; ++repeat) launch_both_passes(call);
+      }));
+    }
+    for (std::future<void>& thread : threads) thread.get();
+
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      CHECK(is_exactly(s.run(cases[i], kRepeatable), calls[i].collect()));
+    }
+  }
 }
 
 TEST_SUITE_END();

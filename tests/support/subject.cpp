@@ -6,6 +6,7 @@
 #include "harness/gpu_case.hpp"
 #include "harness/text.hpp"
 #include "tests/support/cuda_call.hpp"
+#include "tests/support/selection.hpp"
 
 namespace chunkwise::tests {
 namespace {
@@ -17,6 +18,12 @@ std::vector<Subject> main_subjects(const Predicate& is_wanted) {
     if (subject.backend.is_main && is_wanted(subject)) wanted.push_back(subject);
   }
   return wanted;
+}
+
+bool is_selected(const Subject& s) {
+  const Selection& only = selection();
+  return (only.op.empty() || only.op == s.op.name) &&
+         (only.rung.empty() || only.rung == name_of(s.backend.rung));
 }
 
 /// A size from 1 to `limit`. An odd size stays odd, and a multiple of the limit becomes the limit.
@@ -100,7 +107,8 @@ std::vector<Subject> subjects_in_every_type() {
   std::vector<Subject> all;
   for (const Operator& op : operators()) {
     for (const Backend& backend : platform().backends) {
-      if (op.kernels.has_parallel_form || !backend.is_parallel()) all.push_back({op, backend});
+      const bool exists = op.kernels.has_parallel_form || !backend.is_parallel();
+      if (exists && is_selected({op, backend})) all.push_back({op, backend});
     }
   }
   return all;

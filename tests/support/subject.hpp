@@ -100,7 +100,7 @@ std::vector<Subject> grouping_subjects();
 /// Those that carry states.
 std::vector<Subject> stateful_subjects();
 
-/// Each operator on each backend.
+/// Each operator on each backend. Like those above, it keeps to the command line's selection.
 std::vector<Subject> subjects_in_every_type();
 
 /// A case with states, grouped heads and a ragged last chunk, at the most used head size.

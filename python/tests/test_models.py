@@ -1,5 +1,6 @@
 """The operators inside whole models."""
 
+import inspect
 import runpy
 
 import chunkwise.torch as ops
@@ -7,6 +8,11 @@ import torch
 from cases import ROOT, on_each_device
 from transformers import Qwen3NextConfig, Qwen3NextForCausalLM
 from transformers.models.qwen3_next import modeling_qwen3_next
+
+REPLACEMENTS = {
+    "torch_chunk_gated_delta_rule": ops.chunk_gated_delta_rule,
+    "torch_recurrent_gated_delta_rule": ops.fused_recurrent_gated_delta_rule,
+}
 
 
 def small_qwen3_next(device):
@@ -51,12 +57,12 @@ def test_qwen3_next_has_the_same_logits_and_gradients(device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = small_qwen3_next(device)
     tokens = torch.randint(128, (2, 100), device=device)
+    for theirs in REPLACEMENTS:  # Where flash-linear-attention is installed, the wrapper calls it.
+        in_pytorch = inspect.unwrap(getattr(modeling_qwen3_next, theirs))
+        monkeypatch.setattr(modeling_qwen3_next, theirs, in_pytorch)
     expected = train_and_decode(model, tokens)
 
-    for theirs, ours in (
-        ("torch_chunk_gated_delta_rule", ops.chunk_gated_delta_rule),
-        ("torch_recurrent_gated_delta_rule", ops.fused_recurrent_gated_delta_rule),
-    ):
+    for theirs, ours in REPLACEMENTS.items():
         monkeypatch.setattr(modeling_qwen3_next, theirs, ours)
     results = train_and_decode(model, tokens)
 

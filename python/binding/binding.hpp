@@ -14,6 +14,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "harness/case.hpp"
 
@@ -40,7 +41,11 @@ struct Call : harness::Call {
   /// A copy of a call on the CPU, with its shapes and offsets checked.
   harness::Case copy() const;
 
+  /// The same call on other memory: an address for each tensor, in the order that they came in.
+  Call at(const nb::list& addresses) const;
+
   const harness::Operator& op;
+  std::vector<std::string_view> names;  ///< In that order. The table owns them.
 };
 
 void bind_verify(nb::module_& module);

@@ -53,7 +53,9 @@ Call::Call(std::string_view op_name, const nb::dict& tensors, std::optional<doub
     : op(harness::operator_for(op_name, tensors.contains("g"))) {
   for (const auto& [key, tuple] : tensors) {
     const auto name = nb::cast<std::string_view>(key);
-    if (!op.find(name)) core::refuse(name, concat("a tensor of ", op.name), "another");
+    const harness::TensorSpec* const spec = op.find(name);
+    if (!spec) core::refuse(name, concat("a tensor of ", op.name), "another");
+    names.emplace_back(spec->name);
     views.emplace(name, view_of(name, tuple));
   }
   settings.scale = scale;
@@ -62,6 +64,17 @@ Call::Call(std::string_view op_name, const nb::dict& tensors, std::optional<doub
     if (flag.is_default_in(settings) || op.has_flag(flag.name)) continue;
     core::refuse(flag.name, concat("the default, as ", op.name, " has no such option"), "another");
   }
+}
+
+Call Call::at(const nb::list& addresses) const {
+  if (addresses.size() != names.size()) {
+    core::refuse("addresses", concat(names.size()), concat(addresses.size()));
+  }
+  Call moved = *this;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    moved.views.find(names[i])->second.data = PyLong_AsVoidPtr(addresses[i].ptr());
+  }
+  return moved;
 }
 
 harness::Case Call::copy() const {
@@ -166,6 +179,7 @@ void bind_calls(nb::module_& module) {
   nb::class_<Call>(module, "Call")
       .def(nb::init<std::string_view, const nb::dict&, std::optional<double>, const nb::dict&>(),
            nb::arg("op"), nb::arg("tensors"), nb::arg("scale").none(), nb::arg("flags"))
+      .def("at", &Call::at)
       .def("run_reference", &run_reference, WithoutGil())
       .def("stage_shapes", &stage_shapes, WithoutGil())
       .def("run_stages", &run_stages, WithoutGil())

@@ -49,7 +49,7 @@ def typed(op: str, inputs: Inputs) -> list[Tensor | None]:
     if not isinstance(q, Tensor):
         raise TypeError(f"q: expected a tensor, got {type(q).__name__}")
     device = "cuda" if q.is_cuda else "cpu"
-    wide = state_type(q)
+    wide = state_type(q.dtype)
     autocast = wide != torch.float64 and torch.is_autocast_enabled(device)
     narrow = torch.get_autocast_dtype(device) if autocast else q.dtype
 
@@ -119,7 +119,7 @@ def log_decay_of(
         return g
     if g is None or A_log is None:
         raise ValueError("use_gate_in_kernel=True needs g and A_log")
-    heads, wide = g.shape[1 if head_first else -1], state_type(g)
+    heads, wide = g.shape[1 if head_first else -1], state_type(g.dtype)
 
     def per_head(name: str, x: Tensor) -> Tensor:
         if x.shape != (heads,):
@@ -138,5 +138,5 @@ def beta_of(beta: Tensor | None, v: Tensor, activate: bool, allow_neg_eigval: bo
         beta = v.new_ones(v.shape[:-1])
     if not activate:
         return beta
-    beta = beta.to(state_type(beta)).sigmoid()
+    beta = beta.to(state_type(beta.dtype)).sigmoid()
     return 2 * beta if allow_neg_eigval else beta

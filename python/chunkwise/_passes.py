@@ -1,22 +1,27 @@
 """What an operator does with PyTorch's tensors: allocate the results, and make the C++ call.
 
-The compiler calls a pass with `is_fake`, on tensors that have no data and may have symbolic shapes.
+A small kernel runs for less time than Python takes to describe its call. So all that follows from
+the settings and the tensors' layouts is worked out once, and a later call only brings addresses.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from chunkwise import _native
-from chunkwise._table import Row, flags_of
-from chunkwise._views import tensor_view
+from chunkwise._table import Row, Shape, flags_of
+from chunkwise._views import type_name
 
-Tensors = dict[str, Tensor]
 Results = tuple[Tensor | None, ...]
+
+# A tensor's shape, type, strides, GPU or -1, and its address modulo _ALIGNMENT.
+_Layout = tuple[Shape, torch.dtype, Shape, int, int]
+_ALIGNMENT = 256  # PyTorch's allocator has at least this on a GPU, and no kernel asks for more.
 
 
 class Settings(NamedTuple):
@@ -29,101 +34,173 @@ class Settings(NamedTuple):
     checkpoint_level: int = 1
 
 
-def state_type(q: Tensor) -> torch.dtype:
-    """The type of states and of arithmetic."""
-    return torch.float64 if q.dtype == torch.float64 else torch.float32
+_SETTINGS = len(Settings._fields)
 
 
-_remembered_shapes = functools.lru_cache(Row.output_shapes)
+def state_type(dtype: torch.dtype) -> torch.dtype:
+    """The type of states and of arithmetic, for vectors of this type."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def run_forward(row: Row, args: tuple[Any, ...], is_fake: bool) -> Results:
-    """Returns the row's outputs, and then the bytes that are saved for the backward pass."""
-    inputs = {name: x for name, x in zip(row.inputs, args, strict=False) if x is not None}
-    settings = Settings._make(args[len(row.inputs) :])
-    q, offsets = inputs["q"], inputs.get("cu_seqlens")
-    shapes = (Row.output_shapes if is_fake else _remembered_shapes)(
-        row,
-        q.shape,
-        inputs["v"].shape,
-        None if offsets is None else offsets.shape,
-        "g" in inputs,
+def run_pass(row: Row, backward: bool, *args: Any) -> Results:
+    """The forward pass returns the row's outputs, and then the bytes that it saves. The backward
+    pass takes those bytes after its other tensors, and returns the row's gradients."""
+    q, tensors = args[0], args[: -_SETTINGS - backward]
+    gpu = q.get_device()
+    if gpu >= 0 and gpu != torch.cuda.current_device():
+        with torch.cuda.device(gpu):
+            return run_pass(row, backward, *args)
+
+    layouts: list[_Layout | None] = []
+    addresses = []
+    for x in tensors:
+        if x is None:
+            layouts.append(None)
+        else:
+            addresses.append(address := x.data_ptr())
+            layouts.append((x.shape, x.dtype, x.stride(), x.get_device(), address % _ALIGNMENT))
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    prepared = _prepare(row, backward, deterministic, args[-_SETTINGS:], *layouts)
+    if prepared is None:
+        dense = [
+            x.contiguous() if x is not None and _has_gaps(x.shape, x.stride()) else x
+            for x in tensors
+        ]
+        return run_pass(row, backward, *dense, *args[len(tensors) :])
+    return prepared.run(q, addresses, args[len(tensors)] if backward else None)
+
+
+def fake_pass(row: Row, backward: bool, *args: Any) -> Results:
+    """run_pass for the compiler, whose tensors have no data and may have symbolic shapes."""
+    q, settings = args[0], Settings._make(args[-_SETTINGS:])
+    given = {n: (x.shape, x.dtype) for n, x in zip(row.inputs, args, strict=False) if x is not None}
+    wanted = _results_of(row, backward, given, settings).values()
+    results = [None if like is None else q.new_empty(like[0], dtype=like[1]) for like in wanted]
+    if backward:
+        return tuple(results)
+    if not row.may_save(settings.checkpoint_level):
+        return *results, None
+    # Only the kernels' plan knows the size, so to the compiler it is a symbol.
+    size = 0 if q.is_meta else torch.library.get_ctx().new_dynamic_size()
+    return *results, q.new_empty(size, dtype=torch.uint8)
+
+
+def _results_of(
+    row: Row, backward: bool, given: Mapping[str, tuple[Shape, torch.dtype]], settings: Settings
+) -> dict[str, tuple[Shape, torch.dtype] | None]:
+    """The shape and the type of each of the pass's results that is wanted."""
+    if backward:
+        return {name: given.get(name[1:]) for name in row.gradients}
+    q, narrow = given["q"]
+    shapes = row.output_shapes(
+        q,
+        given["v"][0],
+        given["cu_seqlens"][0] if "cu_seqlens" in given else None,
+        "g" in given,
         settings.state_v_first,
         settings.final_state,
         settings.extras,
     )
-    outputs = {}
-    for name, shape in shapes.items():
-        is_wide = row.outputs[name].kind in ("state", "cache")
-        outputs[name] = q.new_empty(shape, dtype=state_type(q)) if is_wide else q.new_empty(shape)
-
-    saved = None if is_fake else _run(row, inputs, outputs, settings)
-    if saved is None and (row.saves_output or (row.saves_states and not settings.checkpoint_level)):
-        # Only the kernels' plan knows the size, so to the compiler it is a symbol.
-        size = torch.library.get_ctx().new_dynamic_size() if is_fake and not q.is_meta else 0
-        saved = q.new_empty(size, dtype=torch.uint8)
-    return *map(outputs.get, row.outputs), saved
-
-
-def run_backward(row: Row, args: tuple[Any, ...], is_fake: bool) -> Results:
-    """Returns the row's gradients."""
-    names = (*row.inputs, *row.incoming)
-    given = {name: x for name, x in zip(names, args, strict=False) if x is not None}
-    saved, *settings = args[len(names) :]
-    gradients = {
-        name: x.new_empty(x.shape)
-        for name in row.gradients
-        if (x := given.get(name[1:])) is not None
+    types = {"state": state_type(narrow), "cache": state_type(narrow)}
+    return {
+        name: (shapes[name], types.get(spec.kind, narrow)) if name in shapes else None
+        for name, spec in row.outputs.items()
     }
-    if not is_fake:
-        _run(row, given, gradients, Settings._make(settings), saved)
-    return tuple(map(gradients.get, row.gradients))
 
 
-def _run(
-    row: Row, given: Tensors, results: Tensors, settings: Settings, saved: Tensor | None = None
-) -> Tensor | None:
-    """Fills the results of either pass. Returns what the GPU's forward pass saved, if anything."""
-    q, backward = given["q"], "do" in given
-    gpu = q.get_device()
-    views = {name: tensor_view(x) for name, x in results.items()}
-    for name, x in given.items():
-        _, _, its_gpu, _, strides = views[name] = tensor_view(x)
-        if its_gpu != gpu:
-            raise ValueError(f"{name}: expected q's device, {q.device}; got {x.device}")
-        if len(strides) == 4 and strides[3] != 1:
-            given[name] = x.contiguous()
-            views[name] = tensor_view(given[name])
-    flags = flags_of(settings.use_qk_l2norm, settings.state_v_first, settings.use_norm)
-    call = _native.Call(row.name, views, settings.scale, flags)
+class _Prepared:
+    """A pass on tensors of known layouts, wherever they lie."""
 
-    if gpu < 0:
-        arithmetic = "float64" if q.dtype == torch.float64 else "float32"
-        options = _native.ReferenceOptions("chunked", 64, arithmetic, torch.get_num_threads())
-        call.run_reference(backward, options)
+    def __init__(
+        self,
+        row: Row,
+        backward: bool,
+        deterministic: bool,
+        settings: Settings,
+        layouts: dict[str, _Layout],
+    ) -> None:
+        self.backward, self.deterministic = backward, deterministic
+        self.level = settings.checkpoint_level
+        self.saves = not backward and row.may_save(self.level)
+        _, self.dtype, _, self.gpu, _ = layouts["q"]
+        for name, (_, _, _, gpu, _) in layouts.items():
+            if gpu != self.gpu:
+                expected, got = (f"cuda:{i}" if i >= 0 else "cpu" for i in (self.gpu, gpu))
+                raise ValueError(f"{name}: expected q's device, {expected}; got {got}")
+
+        results = _results_of(row, backward, {n: x[:2] for n, x in layouts.items()}, settings)
+        self.results = list(results.values())
+        for name, like in results.items():
+            if like is not None:
+                layouts[name] = (*like, _dense_strides(like[0]), self.gpu, 0)
+        views = {  # A plan reads no contents, so any address that is aligned alike will do.
+            name: (0 if 0 in shape else _ALIGNMENT + excess, type_name(dtype), gpu, shape, strides)
+            for name, (shape, dtype, strides, gpu, excess) in layouts.items()
+        }
+        flags = flags_of(settings.use_qk_l2norm, settings.state_v_first, settings.use_norm)
+        self.call = _native.Call(row.name, views, settings.scale, flags)
+        self.workspace_bytes, self.saved_bytes = (
+            (0, 0) if self.gpu < 0 else self.call.plan_cuda(backward, self.level, deterministic)
+        )
+
+    def run(self, q: Tensor, addresses: list[int], saved: Tensor | None) -> Results:
+        """All memory comes from PyTorch's allocator, which knows streams and CUDA graphs."""
+        results: list[Tensor | None] = []
+        for like in self.results:
+            if like is None:
+                results.append(None)
+            else:
+                results.append(x := q.new_empty(like[0], dtype=like[1]))
+                addresses.append(x.data_ptr())
+        if self.saves:  # The kernels leave gaps in it, which must be cleared for it to repeat.
+            allocate = q.new_zeros if self.deterministic else q.new_empty
+            saved = allocate(self.saved_bytes, dtype=torch.uint8)
+
+        call = self.call.at(addresses)
+        if self.gpu < 0:
+            arithmetic, threads = type_name(state_type(self.dtype)), torch.get_num_threads()
+            options = _native.ReferenceOptions("chunked", 64, arithmetic, threads)
+            call.run_reference(self.backward, options)
+        else:
+            size = self.workspace_bytes
+            workspace = q.new_empty(size, dtype=torch.uint8) if size else None
+            call.run_cuda(
+                self.backward,
+                self.level,
+                self.deterministic,
+                0 if workspace is None else workspace.data_ptr(),
+                size,
+                0 if saved is None else saved.data_ptr(),
+                0 if saved is None else saved.numel(),
+                # torch.cuda.current_stream() has the same handle, inside a new object.
+                torch._C._cuda_getCurrentRawStream(self.gpu),
+            )
+        return tuple(results) if self.backward else (*results, saved)
+
+
+@functools.lru_cache(maxsize=256)
+def _prepare(
+    row: Row,
+    backward: bool,
+    deterministic: bool,
+    settings: tuple[Any, ...],
+    *layouts: _Layout | None,
+) -> _Prepared | None:
+    """None if a tensor must be copied first."""
+    pairs = zip((*row.inputs, *row.incoming), layouts, strict=False)
+    given = {name: layout for name, layout in pairs if layout is not None}
+    if any(_has_gaps(shape, strides) for shape, _, strides, _, _ in given.values()):
         return None
-    if gpu == torch.cuda.current_device():
-        return _launch(call, backward, settings.checkpoint_level, q, saved)
-    with torch.cuda.device(gpu):
-        return _launch(call, backward, settings.checkpoint_level, q, saved)
+    return _Prepared(row, backward, deterministic, Settings._make(settings), given)
 
 
-def _launch(
-    call: _native.Call, backward: bool, level: int, q: Tensor, saved: Tensor | None
-) -> Tensor | None:
-    """Lends the kernels memory from PyTorch's allocator, which knows streams and CUDA graphs."""
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    workspace_bytes, saved_bytes = call.plan_cuda(backward, level, deterministic)
-    workspace = None
-    if workspace_bytes:
-        workspace = q.new_empty(workspace_bytes, dtype=torch.uint8)
-    if saved_bytes and not backward:  # It has gaps, and an operator's results must repeat.
-        saved = q.new_zeros(saved_bytes, dtype=torch.uint8)
-    # torch.cuda.current_stream() gives the same handle, after building an object around it.
-    stream = torch._C._cuda_getCurrentRawStream(q.get_device())
-    call.run_cuda(backward, level, deterministic, *_buffer(workspace), *_buffer(saved), stream)
-    return saved
+def _has_gaps(shape: Shape, strides: Shape) -> bool:
+    """Whether it is a tensor of vectors whose elements are not next to each other."""
+    return len(shape) == 4 and 0 not in shape and shape[3] > 1 and strides[3] != 1
 
 
-def _buffer(memory: Tensor | None) -> tuple[int, int]:
-    return (0, 0) if memory is None else (memory.data_ptr(), memory.numel())
+def _dense_strides(shape: Sequence[int]) -> Shape:
+    strides = [1]
+    for extent in shape[:0:-1]:
+        strides.insert(0, strides[0] * max(extent, 1))
+    return tuple(strides)

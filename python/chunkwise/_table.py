@@ -32,6 +32,10 @@ class Row:
     saves_states: bool
     saves_output: bool
 
+    def may_save(self, checkpoint_level: int) -> bool:
+        """Whether the forward pass may keep anything for the backward pass."""
+        return self.saves_output or (self.saves_states and checkpoint_level == 0)
+
     def output_shapes(
         self,
         q: Shape,

@@ -40,15 +40,12 @@ def empty():
 
 
 def microseconds(function, *args):
-    """The least of many batches, each short enough for the GPU's queue to take without waiting."""
-    batches = []
-    for _ in range(50):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(20):
-            function(*args)
-        batches.append((time.perf_counter() - start) / 20 * 1e6)
-    return min(batches)
+    """Of a call, in a batch that is short enough for the GPU's queue to take without waiting."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(20):
+        function(*args)
+    return (time.perf_counter() - start) / 20 * 1e6
 
 
 @needs_gpu
@@ -58,6 +55,10 @@ def test_a_later_call_takes_at_most_30_microseconds(op, T, training, empty):
     function, names = FUNCTIONS[op]
     case = generate(op, f"-T {T} --forward-only", "cuda")
     args = [case[name].requires_grad_(training) for name in names]
-    ours, baseline = microseconds(function, *args), microseconds(empty, *args[:3])
-    print(f"\n{op}, {T=}, {training=}: {ours:.1f} us, and {baseline:.1f} us for an empty operator")
+    batches = [(microseconds(function, *args), microseconds(empty, *args[:3])) for _ in range(100)]
+    ours, baseline = map(min, zip(*batches, strict=True))
+    print(
+        f"\n{op}, {T=}, {training=}: {ours:.1f} us, which is {ours - baseline:.1f} more than an "
+        f"empty operator's {baseline:.1f}"
+    )
     assert ours - baseline <= 30

@@ -19,6 +19,7 @@ from chunkwise._passes import Settings
 from chunkwise._table import ROWS
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import TorchDispatchMode
 
 each_operator = pytest.mark.parametrize("op", FUNCTIONS)
 
@@ -64,8 +65,7 @@ def test_autocast_narrows_the_vectors_and_nothing_else(op, device):
 @each_operator
 def test_one_compiled_graph_serves_every_length(op, device, deterministic):
     torch.compiler.reset()
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    function = torch.compile(FUNCTIONS[op][0], fullgraph=True, dynamic=True, backend=backend)
+    function = torch.compile(FUNCTIONS[op][0], fullgraph=True, dynamic=True)
     for stance, T in (("default", 70), ("fail_on_recompile", 150)):
         case = small(op, device, f"--offsets 0,5,{T}", T=T)
         with torch.compiler.set_stance(stance):
@@ -85,6 +85,45 @@ def test_a_layers_call_compiles_whole(device):
 
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     assert_same(differentiate(case, compiled), differentiate(case, layer))
+
+
+@on_each_device
+def test_what_watches_operators_sees_both_passes(device):
+    case, seen = small("retention", device), []
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(operator)
+            return operator(*args, **kwargs or {})
+
+    with Watcher():
+        watched = run("retention", case)
+    with torch.autograd.profiler.profile() as profile:
+        run("retention", case)
+    assert {FORWARD["retention"], BACKWARD["retention"]} <= set(seen)
+    names = {event.name for event in profile.function_events}
+    assert {"chunkwise::retention", "chunkwise::retention_backward"} <= names
+    assert_same(watched, run("retention", case))
+
+
+@on_each_device
+def test_a_lazy_negation_and_a_scale_in_a_tensor_are_resolved(device):
+    case, scale = small("retention", device), torch.tensor(1.0)
+    assert_same(call("retention", case | {"v": (-case["v"])._neg_view()}), call("retention", case))
+    for value in (0.5, 0.25):
+        expected = call("retention", case, scale=value)
+        assert_same(call("retention", case, scale=scale.fill_(value)), expected)
+
+
+@on_each_device
+@each_operator
+def test_calls_of_one_shape_may_differ_in_strides_and_alignment(op, device):
+    case = small(op, device)
+    v, expected = case["v"], call(op, case)
+    shifted = v.new_empty(v.numel() + 1)[1:].view_as(v).copy_(v)
+    spaced = torch.cat([v, v[..., :1]], dim=3)[..., :-1]
+    for other in (shifted, spaced, v):
+        assert_same(call(op, case | {"v": other}), expected)
 
 
 @each_operator

@@ -1,18 +1,22 @@
 """Puts flash-linear-attention's (FLA's) GPU kernels through the harness, and prints the verdicts.
 
     pip install fla-core==0.5.2
-    python examples/verify_fla.py [--suite quick] [--seconds 600] [FUNCTION...]
+    python examples/verify_fla.py [--suite quick] [--seconds 600] [--tune] [FUNCTION...]
 
-Each function gets a process, since FLA compiles for minutes and a fault may take the GPU's context
-with it. The output is a Markdown table, and then the diagnosis of each failure.
+Each function gets a process, since a fault may take the GPU's context with it. A Markdown table of
+verdicts goes to standard output as they come, and the diagnosis of each failure to standard error.
+
+Each of FLA's kernels runs in one of its configurations. With --tune it compiles them all and takes
+the fastest, as it does in use, which is minutes for each kind of call.
 """
 
 import argparse
 import functools
+import gc
 import importlib
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 import chunkwise
@@ -33,12 +37,27 @@ FUNCTIONS = {
     "parallel_based": ("based", "based"),
     "parallel_path_attn": ("path_attn", "path"),
 }
-FORWARD_ONLY = ("fused_recurrent_gated_delta_rule", "chunk_iplr_delta_rule")
 
 
-def verify(name: str, suite: Any) -> chunkwise.Report:
+def has_backward(name: str) -> bool:
+    if name == "chunk_gated_delta_rule":  # FLA refuses it with a Triton that miscompiles it.
+        fla = importlib.import_module("fla.utils")
+        return not fla.IS_NVIDIA_HOPPER or fla.TRITON_ABOVE_3_7_1 or not fla.TRITON_ABOVE_3_4_0
+    return name not in ("fused_recurrent_gated_delta_rule", "chunk_iplr_delta_rule")
+
+
+def keep_one_configuration() -> None:
+    """Of each kernel: the nearest to four warps, with the fewest stages."""
+    tuner_type = importlib.import_module("triton.runtime").Autotuner
+    for tuner in (x for x in gc.get_objects() if issubclass(type(x), tuner_type)):
+        tuner.configs = [min(tuner.configs, key=lambda c: (abs(c.num_warps - 4), c.num_stages))]
+
+
+def verify(name: str, suite: Any, tune: bool) -> chunkwise.Report:
     module, op = FUNCTIONS[name]
     function = getattr(importlib.import_module(f"fla.ops.{module}"), name)
+    if not tune:
+        keep_one_configuration()
 
     @functools.wraps(function)
     def documented_calls_only(*args: Any, **kwargs: Any) -> Any:
@@ -54,15 +73,15 @@ def verify(name: str, suite: Any) -> chunkwise.Report:
         device="cuda",
         K=16 if op == "based" else 64,  # Every other head size would be compiled anew.
         V=64,
-        backward=name not in FORWARD_ONLY,
+        backward=has_backward(name),
         deterministic=op != "path",
         save_in=f"chunkwise-failures/{name}",
     )
 
 
-def verify_apart(name: str, suite: str, seconds: float) -> tuple[str, str]:
+def verify_apart(name: str, suite: str, tune: bool, seconds: float) -> tuple[str, str]:
     """The verdict, and all that the process printed."""
-    command = [sys.executable, __file__, "--here", "--suite", suite, name]
+    command = [sys.executable, __file__, "--here", "--suite", suite, name, *["--tune"] * tune]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=seconds, check=False)
     except subprocess.TimeoutExpired:
@@ -78,6 +97,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="FUNCTION", help="by default, all")
     parser.add_argument("--suite", choices=("hard", "quick"), default="hard")
     parser.add_argument("--seconds", type=float, default=1800, help="the limit for each function")
+    parser.add_argument("--tune", action="store_true", help="let FLA choose its configurations")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     names = args.names or list(FUNCTIONS)
@@ -85,20 +105,21 @@ def main() -> None:
         parser.error(f"expected one of {', '.join(FUNCTIONS)}; got {name}")
 
     if args.here:
-        report = verify(names[0], args.suite)
+        report = verify(names[0], args.suite, args.tune)
         verdict = (
             f"fails `{report.failed}`" if report.failed else "passes" if report else "untested"
         )
-        print(f"{report}\n{verdict} ({report.passed} passed, {report.declined} declined)")
+        passes = "" if has_backward(names[0]) else ", forward only"
+        print(f"{report}\n{verdict} ({report.passed} passed, {report.declined} declined{passes})")
         return
+    print(f"| Function | Verdict on the {args.suite} suite |\n|---|---|", flush=True)
     with ThreadPoolExecutor(len(names)) as pool:
-        results = list(pool.map(lambda name: verify_apart(name, args.suite, args.seconds), names))
-    print(f"| Function | Verdict on the {args.suite} suite |\n|---|---|")
-    for name, (verdict, _) in zip(names, results, strict=True):
-        print(f"| `{name}` | {verdict} |")
-    for name, (verdict, text) in zip(names, results, strict=True):
-        if text and not verdict.startswith("passes"):
-            print(f"\n{name}\n{text}")
+        runs = {pool.submit(verify_apart, n, args.suite, args.tune, args.seconds): n for n in names}
+        for run in as_completed(runs):
+            verdict, text = run.result()
+            print(f"| `{runs[run]}` | {verdict} |", flush=True)
+            if text and not verdict.startswith("passes"):
+                print(f"\n{runs[run]}\n{text}", file=sys.stderr)
 
 
 if __name__ == "__main__":

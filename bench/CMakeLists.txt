@@ -10,8 +10,8 @@ set_property(SOURCE machine.cpp PROPERTY COMPILE_DEFINITIONS CHUNKWISE_VERSION="
              CHUNKWISE_COMMIT="${commit}" $<$<BOOL:${CHUNKWISE_CUDA}>:CHUNKWISE_HAS_CUDA>)
 
 # The linker keeps the first copy of a template, so the reference's optimized ones come first.
-add_executable(chunkwise_bench $<TARGET_OBJECTS:chunkwise_reference> loaded.cpp machine.cpp main.cpp
-                               measure.cpp path_decoding.cpp runner.cpp workloads.cpp)
+add_executable(chunkwise_bench $<TARGET_OBJECTS:chunkwise_reference> batch.cpp loaded.cpp machine.cpp
+                               main.cpp measure.cpp path_decoding.cpp runner.cpp workloads.cpp)
 target_include_directories(chunkwise_bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(chunkwise_bench PRIVATE chunkwise_harness chunkwise_cuda chunkwise_gpu
                                               benchmark::benchmark CLI11::CLI11

@@ -11,8 +11,8 @@ from results import PASSES, Run
 # Such as length/iplr/T512/forward, or crossover/based/T512/parallel/forward.
 AT_LENGTH = re.compile(rf"(length|crossover)/(\w+)/T([1-9]\d*)/(?:(\w+)/)?({'|'.join(PASSES)})")
 
-# The rows whose names say which operator they are in second place, and not in first.
-SWEEPS = ("length", "size", "decode", "rung", "crossover", "cpu", "shape")
+# The families of rows other than the workloads.
+SWEEPS = ("length", "size", "decode", "rung", "normalized", "grid", "crossover", "cpu", "shape")
 
 
 def against_length(runs: dict[str, Run], sweep: str) -> dict[str, str]:

@@ -1,24 +1,25 @@
-"""Times flash-linear-attention (FLA) on the workloads of workloads.json.
+"""Times flash-linear-attention (FLA) on the workloads and the grid of workloads.json.
 
     pip install torch fla-core==0.5.2
     python bench/fla.py --out fla.json
 
 The inputs, the method and the JSON are those of chunkwise_bench, except that FLA's results are not
 checked. A row has the time of the fastest of FLA's kernels in FORMS that can compute it. If they
-all refuse, the row records why. A row of PaTH also has `causal_attention_ms`: PyTorch's plain
+all refuse, the row records why. A workload of PaTH also has `causal_attention_ms`: PyTorch's plain
 causal attention on the same q, k and v, which is the cost that PaTH can at best come close to.
 
-FLA takes minutes to compile for each shape. So each shape and kernel gets a process, and these
-compile side by side. Then they tune and time one by one, each with the GPU to itself. The JSON is
-written anew after each, so a run that is cut short keeps what it has measured.
+The first step compiles FLA's kernels into Triton's cache on all cores, and hardly uses the GPU. The
+second tunes them afresh for each shape and times them, and needs an idle machine. The JSON is
+written anew after each shape, so a run that is cut short keeps what it has measured.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import gc
-import importlib
+import importlib.util
 import itertools
 import json
 import multiprocessing
@@ -27,7 +28,7 @@ import re
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -38,13 +39,14 @@ import torch.nn.attention
 import triton
 import triton.runtime
 import triton.testing
+from triton_cache import Builds, compile_all, rehearsal
 
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = "1"
 WARM_UP_CALLS = 5
 TIMED_CALLS = 25
 PASSES = ("forward", "forward_backward")
-BYTES_PER_COMPILER = 6 << 30  # GPU memory to leave for each process that compiles.
+TUNING_CALLS, TUNING_MS = 7, 4  # The most that one configuration of a kernel is timed for.
 
 # The kernels of PyTorch's scaled_dot_product_attention. They do not compute PaTH, so their times
 # stand beside FLA's and never in place of it.
@@ -62,6 +64,9 @@ FORMS = {
     "based": ("fused_chunk_based", "parallel_based"),
     "path": ("parallel_path_attn", *PLAIN_ATTENTION),
 }
+
+# FLA hands some calls to these packages if they are installed.
+BACKENDS = ("flash_qla", "tilelang")
 
 Json = dict[str, Any]
 
@@ -88,16 +93,29 @@ Outcomes = dict[str, Timing | str]
 
 @functools.cache
 def import_fla() -> Any:  # noqa: ANN401 (a module without type hints)
-    """FLA, set up so that processes share compiled kernels and nothing else."""
-    # This file would be found in place of the package.
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE]
-    # The compiling processes share the GPU, so their autotuning must not be kept.
+    """FLA, set up so that it keeps compiled kernels and no tuning."""
+    sys.path.sort(key=lambda entry: Path(entry).resolve() == HERE)  # This file is not the package.
     os.environ["FLA_CACHE_RESULTS"] = "0"
     os.environ["TRITON_CACHE_AUTOTUNING"] = "0"
-    # By default Triton spends 125 ms on each of several hundred configurations.
-    triton.testing.do_bench = functools.partial(triton.testing.do_bench, warmup=2, rep=10)
+    triton.testing.do_bench = time_configuration
     importlib.import_module("fla.ops")
     return importlib.import_module("fla")
+
+
+def read_tasks() -> list[Task]:
+    """The workloads, and then the grid, whose rows workloads.cpp names alike."""
+    file = json.loads((HERE / "workloads.json").read_text())
+    tasks = [
+        Task(workload, form) for workload in file["workloads"] for form in FORMS[workload["op"]]
+    ]
+    for op, line in itertools.product(FORMS, file["grid"]["lines"]):
+        H, V = line["H"], line["size"]
+        K = file["grid"]["fixed_K"].get(op, V)
+        for B, T in line["B_T"]:
+            name = f"grid/{op}/B{B}-T{T}-H{H}-K{K}-V{V}"
+            workload = {"name": name, "op": op, "B": B, "T": T, "H": H, "K": K, "V": V}
+            tasks += [Task(workload, form) for form in FORMS[op] if form not in PLAIN_ATTENTION]
+    return tasks
 
 
 def draw_inputs(workload: Json) -> dict[str, torch.Tensor]:
@@ -199,57 +217,75 @@ def time_call(call: Callable[[], None], form: str) -> Timing:
     return Timing(ms, (high - low) / ms, form, torch.cuda.max_memory_allocated() - held)
 
 
-def forget_tuning() -> None:
-    """Makes Triton choose each kernel's configuration again. What it compiled is kept."""
-    for thing in gc.get_objects():
-        if issubclass(type(thing), triton.runtime.Autotuner):
-            thing.cache.clear()
+def time_configuration(launch: Callable[[], None], quantiles: tuple[float, ...]) -> list[float]:
+    """As Triton's do_bench, on a cold L2 cache. That spends 125 ms on each of thousands."""
+    gpu = triton.runtime.driver.active
+    cache = gpu.get_empty_cache_for_benchmark()
+
+    def times(calls: int) -> list[float]:
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        for start, end in pairs:
+            gpu.clear_cache(cache)
+            start.record()
+            launch()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) for start, end in pairs]
+
+    launch()
+    found = times(1)
+    found += times(int(TUNING_MS / max(found[0], TUNING_MS / (TUNING_CALLS - 1))))
+    return [statistics.median_low(found)] * len(quantiles)
+
+
+@functools.cache
+def tuners() -> list[triton.runtime.Autotuner]:
+    import_fla()
+    return [x for x in gc.get_objects() if issubclass(type(x), triton.runtime.Autotuner)]
+
+
+def compile_kernels(tasks: list[Task], jobs: int | None) -> None:
+    builds: Builds = {}
+    for task in (task for task in tasks if task.form not in PLAIN_ATTENTION):
+        # A refused pass needs nothing compiled, and run_passes() will report it.
+        with contextlib.suppress(Exception):
+            for call in make_calls(task).values():
+                with rehearsal() as needed:
+                    call()
+                builds |= needed
+    gc.collect()
+    torch.cuda.empty_cache()
+    compile_all(builds, jobs)
 
 
 def run_passes(task: Task) -> Outcomes:
-    """Tunes and times each pass. The first run in a process also compiles."""
-    calls = make_calls(task)
-    forget_tuning()
+    """Tunes and times each pass."""
+    for tuner in tuners():  # FLA's tuning ignores the length and the batch.
+        tuner.cache.clear()
     outcomes: Outcomes = {}
-    for name in PASSES:
+    for name, call in make_calls(task).items():
         try:
-            outcomes[name] = time_call(calls[name], task.form)
+            with rehearsal():  # A refusal then comes before anything is compiled or tuned.
+                call()
+            outcomes[name] = time_call(call, task.form)
         except Exception as refusal:  # FLA and Triton refuse with errors of many types.
             outcomes[name] = f"{task.form}: {refusal}"
+            torch.cuda.synchronize()  # This raises if the GPU has failed.
     return outcomes
 
 
-def free_gpu_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
-class Worker:
-    """A task's own process. FLA's tuning ignores the length, so tasks must not share one."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.process = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn"))
-
-    def run(self) -> Outcomes:
-        try:
-            outcomes = self.process.submit(run_passes, self.task).result()
-            self.process.submit(free_gpu_memory).result()
-        except RuntimeError as failure:  # The process died, or the GPU failed it.
-            return dict.fromkeys(PASSES, f"{self.task.form}: {failure}")
-        return outcomes
-
-
-def measure(tasks: list[Task], jobs: int) -> Iterator[tuple[Task, Outcomes]]:
-    workers = [Worker(task) for task in tasks]
-    print(f"Compiling for {len(tasks)} tasks, up to {jobs} at a time...", flush=True)
-    with ThreadPoolExecutor(jobs) as threads:
-        # A long sequence mostly needs the kernels of its batched twin, so it waits for the cache.
-        queue = sorted(workers, key=lambda worker: worker.task.workload["name"].endswith("/long"))
-        list(threads.map(Worker.run, queue))  # These share the GPU, so their times mean nothing.
-    for worker in workers:
-        yield worker.task, worker.run()
-        worker.process.shutdown()
+def measure(tasks: list[Task]) -> Iterator[tuple[Task, Outcomes]]:
+    """In another process, which is replaced if a kernel takes the GPU's context with it."""
+    remaining = list(tasks)
+    while remaining:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
+            while remaining:
+                task = remaining.pop(0)
+                try:
+                    yield task, process.submit(run_passes, task).result()
+                except RuntimeError as failure:
+                    yield task, dict.fromkeys(PASSES, f"{task.form}: {failure}")
+                    break
 
 
 def make_row(name: str, outcomes: list[Timing | str]) -> Json:
@@ -289,7 +325,7 @@ def report(measured: Iterator[tuple[Task, Outcomes]], context: Json, out: Path |
             name = f"{task.workload['name']}/{pass_name}"
             by_row.setdefault(name, []).append(outcome)
             text = f"{outcome.ms:.3f} ms" if isinstance(outcome, Timing) else f"none ({outcome})"
-            print(f"{name:38}{task.form:24}{text}", flush=True)
+            print(f"{name:68}{task.form:24}{text}", flush=True)
         if out:
             rows = list(itertools.starmap(make_row, by_row.items()))
             out.write_text(json.dumps({"context": context, "benchmarks": rows}, indent=2) + "\n")
@@ -297,10 +333,11 @@ def report(measured: Iterator[tuple[Task, Outcomes]], context: Json, out: Path |
 
 
 def describe_machine() -> Json:
+    backends = "".join(f" with {name}" for name in BACKENDS if importlib.util.find_spec(name))
     return {
         "date": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "format_version": FORMAT_VERSION,
-        "implementation": f"flash-linear-attention {import_fla().__version__}",
+        "implementation": f"flash-linear-attention {import_fla().__version__}{backends}",
         "card": torch.cuda.get_device_name(),
         "cuda_runtime": torch.version.cuda,
         "torch": str(torch.__version__),
@@ -313,12 +350,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time FLA on chunkwise's workloads.")
     parser.add_argument("--out", type=Path, help="write the results here, as JSON")
     parser.add_argument("--filter", default="", help="only workloads whose names match this regex")
-    parser.add_argument("--jobs", type=int, help="processes that compile; by default, all that fit")
+    parser.add_argument("--jobs", type=int, help="processes that compile; by default, one a core")
+    parser.add_argument("--step", choices=("compile", "time"), help="only this; by default, both")
     options = parser.parse_args()
 
-    workloads = json.loads((HERE / "workloads.json").read_text())["workloads"]
-    workloads = [workload for workload in workloads if re.search(options.filter, workload["name"])]
-    if not workloads:
+    tasks = [task for task in read_tasks() if re.search(options.filter, task.workload["name"])]
+    if not tasks:
         parser.error(f"no workload matches {options.filter!r}")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
@@ -331,10 +368,9 @@ def main() -> None:
     except ModuleNotFoundError as failure:
         parser.error(f"{failure}; pip install fla-core==0.5.2")
 
-    free_bytes, _ = torch.cuda.mem_get_info()
-    jobs = options.jobs or max(1, min(os.cpu_count() or 1, free_bytes // BYTES_PER_COMPILER))
-    tasks = [Task(workload, form) for workload in workloads for form in FORMS[workload["op"]]]
-    if not report(measure(tasks, jobs), context, options.out):
+    if options.step != "time":
+        compile_kernels(tasks, options.jobs)
+    if options.step != "compile" and not report(measure(tasks), context, options.out):
         sys.exit("FLA ran no pass at all")
 
 

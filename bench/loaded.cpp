@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <future>
+#include <map>
 #include <stdexcept>
 
 #include "harness/gpu_case.hpp"
@@ -18,40 +19,73 @@ using namespace harness;
 
 /// A call of the operator table, on either device.
 class LoadedCase : public Loaded {
+ public:
+  void wait() const override {
+    for (const auto& report : reports_) report.wait();
+  }
+
+  Finding check(const Passes& passes) override {
+    Report found;
+    for (const auto& report : reports_) {
+      for (const Finding& finding : report.get().findings) {
+        const bool is_gradient = case_.op->find(finding.name)->role == Role::gradient;
+        if (!is_gradient || passes.back() == Pass::backward) found.findings.push_back(finding);
+      }
+    }
+    return found.worst();
+  }
+
  protected:
   explicit LoadedCase(const Workload& workload) : case_(generate(*workload.op, workload.recipe)) {
-    if (workload.decodes) case_ = without(Pass::backward, std::move(case_));
+    if (workload.decodes) {
+      case_ = without(Pass::backward, std::move(case_));
+      passes_.pop_back();
+    }
+    const Sizes sizes = sizes_of(case_);
+    for (const Pass pass : passes_) {
+      work_[pass] = {.tokens = static_cast<double>(sizes.B * sizes.T),
+                     .flops = case_.op->flops(sizes, pass),
+                     .bytes = bytes_moved(case_, pass)};
+    }
   }
 
   Cost work(const Passes& passes) const {
-    const Sizes sizes = sizes_of(case_);
-    Cost cost{.tokens = static_cast<double>(sizes.B * sizes.T)};
+    Cost cost{.tokens = work_.at(Pass::forward).tokens};
     for (const Pass pass : passes) {
-      cost.flops += case_.op->flops(sizes, pass);
-      cost.bytes += bytes_moved(case_, pass);
+      cost.flops += work_.at(pass).flops;
+      cost.bytes += work_.at(pass).bytes;
     }
     return cost;
   }
 
   /// The first head of the first sequence and the last of the last: both ends of the memory, and
   /// with a decay, the weakest and the strongest.
-  Finding judge_samples(const Passes& passes) const {
-    const auto judge_one = [&](std::int64_t sequence, std::int64_t head) {
-      const Case sample = take_sequence(take_key_head(case_, head), sequence);
-      return judge(passes.back() == Pass::backward ? sample : without(Pass::backward, sample));
+  void start_judging() {
+    const auto start = [&](std::int64_t sequence, std::int64_t head) {
+      const auto judge_one = [](const Case& sample) { return judge(sample); };
+      reports_.emplace_back(std::async(std::launch::async, judge_one,
+                                       take_sequence(take_key_head(case_, head), sequence)));
     };
-    std::future<Report> first = std::async(std::launch::async, judge_one, 0, 0);
-    Report report = judge_one(sequence_count(case_) - 1, sizes_of(case_).H - 1);
-    for (const Finding& finding : first.get().findings) report.findings.push_back(finding);
-    return report.worst();
+    start(0, 0);
+    start(sequence_count(case_) - 1, sizes_of(case_).H - 1);
   }
 
   Case case_;
+  Passes passes_{Pass::forward, Pass::backward};  ///< All that it has.
+
+ private:
+  std::map<Pass, Cost> work_;
+  std::vector<std::shared_future<Report>> reports_;
 };
 
 class OnGpu : public LoadedCase {
  public:
-  explicit OnGpu(const Workload& workload) : LoadedCase(workload), call_(case_, workload.options) {}
+  explicit OnGpu(const Workload& workload) : LoadedCase(workload), call_(case_, workload.options) {
+    call_.run(passes_);
+    call_.download(case_);
+    start_judging();
+    case_.tensors.clear();
+  }
 
   Cost cost(const Passes& passes) const override {
     const cuda::Plan& plan = call_.plan();
@@ -62,12 +96,6 @@ class OnGpu : public LoadedCase {
     return cost;
   }
 
-  Finding check(const Passes& passes) override {
-    call_.run(passes);
-    call_.download(case_);
-    return judge_samples(passes);
-  }
-
   std::vector<double> time(const Passes& passes, int calls) override {
     return gpu::time_each([&] { call_.run(passes); }, calls, call_.stream());
   }
@@ -76,19 +104,17 @@ class OnGpu : public LoadedCase {
   GpuCase call_;
 };
 
-class OnCpu : public LoadedCase {
+class OnCpu final : public LoadedCase {
  public:
-  OnCpu(const Workload& workload, reference::Form form) : LoadedCase(workload), form_(form) {}
+  OnCpu(const Workload& workload, reference::Form form) : LoadedCase(workload), form_(form) {
+    time(passes_, 1);
+    start_judging();
+  }
 
   Cost cost(const Passes& passes) const override {
     Cost cost = work(passes);
     cost.kernel = "the reference in float32";
     return cost;
-  }
-
-  Finding check(const Passes& passes) override {
-    time(passes, 1);
-    return judge_samples(passes);
   }
 
   std::vector<double> time(const Passes& passes, int calls) override {
@@ -131,11 +157,11 @@ std::string lack_of(const char* memory, double needed, double available) {
 
 }  // namespace
 
-std::string why_skipped(const Workload& workload) {
+Need need_of(const Workload& workload) {
   const double tensors = tensor_bytes(workload);
   const auto host = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  std::string lack = lack_of("host", tensors, host);
-  if (!lack.empty() || workload.on_cpu) return lack;
+  const std::string lack = lack_of("host", tensors, host);
+  if (!lack.empty() || workload.on_cpu) return {lack};
 
   cuda::Plan plan;
   try {
@@ -143,12 +169,13 @@ std::string why_skipped(const Workload& workload) {
   } catch (const std::invalid_argument& refusal) {
     const bool is_forced = workload.options.rung != cuda::Rung::automatic ||
                            workload.options.form != cuda::Form::automatic;
-    if (is_forced) return refusal.what();
+    if (is_forced) return {refusal.what()};
     throw;
   }
   const std::size_t backward = workload.decodes ? 0 : plan.backward_workspace;
   const auto scratch = static_cast<double>(std::max(plan.forward_workspace, backward) + plan.saved);
-  return lack_of("GPU", tensors + scratch, static_cast<double>(gpu::free_memory()));
+  const auto available = static_cast<double>(gpu::free_memory());
+  return {lack_of("GPU", tensors + scratch, available), (tensors + scratch) / available};
 }
 
 std::unique_ptr<Loaded> load(const Workload& workload) {

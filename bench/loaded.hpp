@@ -28,15 +28,23 @@ class Loaded {
 
   virtual Cost cost(const Passes& passes) const = 0;
 
-  /// Runs the passes, and returns the worst of what is found in a sample of their results.
+  /// Returns once none of the judging that load() began is left to disturb a timing.
+  virtual void wait() const {}
+
+  /// The worst of what is found in a sample of the passes' results.
   virtual harness::Finding check(const Passes& passes) = 0;
 
   /// The milliseconds of each of so many calls.
   virtual std::vector<double> time(const Passes& passes, int calls) = 0;
 };
 
-/// Why the workload cannot run on this machine, or nothing if it can.
-std::string why_skipped(const Workload& workload);
+/// What a workload asks of this machine.
+struct Need {
+  std::string why_skipped{};  ///< Empty if it can run.
+  double share = 1;           ///< Of the GPU's free memory. One on the CPU takes the machine.
+};
+
+Need need_of(const Workload& workload);
 
 std::unique_ptr<Loaded> load(const Workload& workload);
 

@@ -40,7 +40,7 @@ struct Silent : benchmark::BenchmarkReporter {
 int run(int argc, char** argv) {
   Request request;
   CLI::App app("Checks and times the operators on the GPU, or if there is none, on the CPU.");
-  app.add_flag("--all", request.all, "Add the sweeps: length, head size, decoding and each rung");
+  app.add_flag("--all", request.all, "Add the sweeps, decoding, normalization and each rung");
   auto* const crossover =
       app.add_flag("--crossover", request.crossover, "Time the chunked and the parallel form");
   app.add_flag("--cpu", request.cpu, "Time the reference even if there is a GPU");
@@ -67,7 +67,7 @@ int run(int argc, char** argv) {
     request.cpu = true;
   }
   Workloads chosen = workloads_for(request);
-  Runner runner(std::move(chosen), describe_machine(inventory));
+  Runner runner(std::move(chosen), describe_machine(inventory), !has("--benchmark_filter"));
   Silent silent;
   const bool has_own_output = has("--benchmark_format") || has("--benchmark_list_tests");
   if (benchmark::RunSpecifiedBenchmarks(has_own_output ? nullptr : &silent) == 0) return 2;

@@ -2,20 +2,22 @@
 
     python3 bench/pages.py [--check]
 
+It reads h100-chunkwise.json and h100-fla.json, and each other card's NAME-chunkwise.json.
 A table lies between the comments <!-- table: NAME --> and <!-- end of table -->.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
+import itertools
 import re
 import sys
 from pathlib import Path
 from typing import Any
 
+import summaries
 import tables
-from results import PASSES, Run, read, write_whole
+from results import PASSES, Run, listed_workloads, read, write_whole
 from tables import Table
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -53,7 +55,7 @@ def headlines(workloads: Workloads, ours: Run, fla: Run) -> Table:
 
 def time(workloads: Workloads, ours: Run, fla: Run) -> Table:
     table = tables.beside(ours, fla, "FLA", 1)
-    rows = [[name, *shape_of(workloads[name]), *rest] for name, *rest in table.rows]
+    rows = [[w, *shape_of(workloads[w]), *rest] for w, *rest in table.rows if w in workloads]
     return Table(["Workload", "Tokens", "Heads", "K x V", *table.heading[1:]], rows, 4)
 
 
@@ -86,18 +88,46 @@ def memory(workloads: Workloads, ours: Run, fla: Run) -> Table:
     return Table(["Workload", "Forward", "FLA", "Both", "FLA"], rows)
 
 
+def cards(workloads: Workloads, runs: dict[str, Run]) -> Table:
+    """Each workload's times on each card, if there are several."""
+    columns = list(itertools.product(zip(PASSES, ("Forward", "Both"), strict=True), runs))
+    rows = [
+        [
+            name,
+            *(tables.milliseconds(runs[card].rows.get(f"{name}/{p}")) for (p, _), card in columns),
+        ]
+        for name in (workloads if len(runs) > 1 else ())
+    ]
+    return Table(["Workload", *(f"{title}, {card}" for (_, title), card in columns)], rows)
+
+
+def make_tables(folder: Path) -> dict[str, Table]:
+    workloads = listed_workloads()
+    ours, fla = (read(folder / f"h100-{who}.json") for who in ("chunkwise", "fla"))
+    files = sorted(folder.glob("*-chunkwise.json"))
+    runs = {file.name.removesuffix("-chunkwise.json").upper(): read(file) for file in files}
+    beside_fla = (headlines, time, attention, memory)
+    return {make.__name__: make(workloads, ours, fla) for make in beside_fla} | {
+        "rungs": summaries.rungs(ours, fla, "FLA"),
+        "grid": summaries.grid(ours, fla),
+        "normalization": summaries.normalization(ours),
+        "decoding": summaries.decoding(runs),
+        "cards": cards(workloads, runs),
+        "rates": tables.machines(list(runs.values())),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Bring the docs' tables of times up to date.")
     parser.add_argument("--check", action="store_true", help="only fail if one is out of date")
     check = parser.parse_args().check
 
-    listed = json.loads((ROOT / "bench" / "workloads.json").read_text())["workloads"]
-    workloads = {workload["name"]: workload for workload in listed}
-    ours, fla = (read(ROOT / f"bench/results/h100-{who}.json") for who in ("chunkwise", "fla"))
-    makers = {make.__name__: make for make in (headlines, time, attention, memory)}
+    made = make_tables(ROOT / "bench" / "results")
 
     def fresh(match: re.Match[str]) -> str:
-        return f"{match[1]}\n{makers[match[2]](workloads, ours, fla).as_markdown()}\n{match[3]}"
+        table = made[match[2]]
+        text = table.as_markdown() if table.rows else "This has not been measured.\n"
+        return f"{match[1]}\n{text}\n{match[3]}"
 
     for page in PAGES:
         old = page.read_text(encoding="utf-8")

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import figures
+import summaries
 import tables
 from results import Run, UnusableError, read, read_all, write_whole
 from tables import Table
@@ -52,16 +53,29 @@ def comparisons(ours: dict[str, Run], peers: list[Run]) -> Iterator[Section]:
         for peer in (peer for peer in peers if peer.card == run.card):
             title = f"{label} against {peer.context['implementation']}"
             yield Section(title, f"In ms. {NOISE}", tables.beside(run, peer, "Peer", 1))
+            yield Section(f"{title}, off the tuned shapes", NOISE, summaries.grid(run, peer))
     labels = list(ours)
     for label in labels[1:]:
         table = tables.beside(ours[labels[0]], ours[label], "Other")
         yield Section(f"{labels[0]} against {label}", f"In ms. {NOISE}", table)
 
 
+def families(ours: dict[str, Run], peers: list[Run]) -> Iterator[Section]:
+    for label, run in ours.items():
+        peer = next((peer for peer in peers if peer.card == run.card), None)
+        rungs = summaries.rungs(run, peer, peer.context["implementation"] if peer else "")
+        yield Section(f"Each rung on {label}", "In ms.", rungs)
+        yield Section(f"Normalizing q and k on {label}", "In ms.", summaries.normalization(run))
+    remark = "A step's time, and its traffic as a share of a large copy's."
+    yield Section("Decoding", remark, summaries.decoding(ours))
+
+
 def sections(runs: list[Run]) -> Iterator[Section]:
     ours = by_label([run for run in runs if run.is_ours])
     yield Section("Machines", table=tables.machines(runs))
-    yield from comparisons(ours, [run for run in runs if not run.is_ours])
+    peers = [run for run in runs if not run.is_ours]
+    yield from comparisons(ours, peers)
+    yield from families(ours, peers)
 
     rooflines = filter(None, (figures.roofline(label, run) for label, run in ours.items()))
     remark = "Useful work is the definition's. A file without its card's rates gets no ceilings."

@@ -56,6 +56,12 @@ class Run:
         return float(self.context[keys[0]]), float(self.context[keys[1]])
 
 
+def listed_workloads() -> dict[str, dict[str, Any]]:
+    """Those of workloads.json, by name."""
+    file = json.loads(Path(__file__).with_name("workloads.json").read_text())
+    return {workload["name"]: workload for workload in file["workloads"]}
+
+
 def parse_row(repeats: list[dict[str, Any]]) -> Row:
     """The middle one of a row's repetitions."""
     chosen = sorted(repeats, key=lambda entry: entry["real_time"])[len(repeats) // 2]

@@ -34,8 +34,8 @@ benchmark::UserCounters counters_of(const Sizes& sizes, const Cost& cost, const 
 
 }  // namespace
 
-Runner::Runner(Workloads workloads, std::optional<Ceilings> ceilings)
-    : workloads_(std::move(workloads)), ceilings_(ceilings) {
+Runner::Runner(Workloads workloads, std::optional<Ceilings> ceilings, bool runs_all)
+    : workloads_(std::move(workloads)), ceilings_(ceilings), runs_all_(runs_all) {
   for (const Workload& w : workloads_) {
     tasks_.push_back({w.name + "/forward", &w, {Pass::forward}, w.forward});
     if (w.decodes) continue;
@@ -54,15 +54,14 @@ void Runner::run(benchmark::State& state, const Task& task) {
   std::cerr << '[' << &task - tasks_.data() + 1 << '/' << tasks_.size() << "] " << task.name
             << '\n';
   try {
-    if (in_memory_ != task.workload) {
-      in_memory_ = nullptr;
-      loaded_.reset();
-      if (const std::string why = why_skipped(*task.workload); !why.empty()) {
-        give_up(state, task, "skipped: " + why);
-        return;
-      }
-      loaded_ = load(*task.workload);
-      in_memory_ = task.workload;
+    if (!batch_.has(*task.workload)) {
+      batch_ = {};  // The next is measured against the memory that this frees.
+      const std::span rest = std::span(workloads_).subspan(task.workload - workloads_.data());
+      batch_ = Batch(runs_all_ ? rest : rest.first(1));
+    }
+    if (const std::string& why = batch_.why_skipped(*task.workload); !why.empty()) {
+      give_up(state, task, "skipped: " + why);
+      return;
     }
     check_and_time(state, task);
   } catch (const std::exception& failure) {
@@ -72,12 +71,13 @@ void Runner::run(benchmark::State& state, const Task& task) {
 }
 
 void Runner::check_and_time(benchmark::State& state, const Task& task) {
-  const Finding worst = loaded_->check(task.passes);
+  Loaded& loaded = batch_.loaded(*task.workload);
+  const Finding worst = loaded.check(task.passes);
   if (worst.verdict != Verdict::pass) {
     throw std::runtime_error(concat(worst.name, " is off by ", scientific(worst.error)));
   }
-  const Timing timing = measure([&](int calls) { return loaded_->time(task.passes, calls); });
-  const Cost cost = loaded_->cost(task.passes);
+  const Timing timing = measure([&](int calls) { return loaded.time(task.passes, calls); });
+  const Cost cost = loaded.cost(task.passes);
 
   while (state.KeepRunning()) state.SetIterationTime(timing.ms / 1000);
   state.SetLabel(cost.kernel);

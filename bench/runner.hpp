@@ -3,20 +3,20 @@
 
 #include <benchmark/benchmark.h>
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "bench/loaded.hpp"
+#include "bench/batch.hpp"
 #include "bench/machine.hpp"
 
 namespace chunkwise::bench {
 
 class Runner {
  public:
-  /// Registers a row for each workload's forward pass, and one for both passes.
-  Runner(Workloads workloads, std::optional<Ceilings> ceilings);
+  /// Registers a row for each workload's forward pass, and one for both passes. Only if
+  /// every row will run, in order, is a workload loaded before its turn.
+  Runner(Workloads workloads, std::optional<Ceilings> ceilings, bool runs_all);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
@@ -40,8 +40,8 @@ class Runner {
   Workloads workloads_;
   std::optional<Ceilings> ceilings_;
   std::vector<Task> tasks_;
-  const Workload* in_memory_ = nullptr;  ///< One at a time. Its two rows share its inputs.
-  std::unique_ptr<Loaded> loaded_;
+  bool runs_all_;
+  Batch batch_;
   std::vector<harness::Row> table_{
       {"", "ms", "spread", "roofline", "H100 required", "worst error", "MiB", "kernel"}};
   int status_ = 0;

@@ -1,6 +1,7 @@
 #include "bench/workloads.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -77,9 +78,30 @@ void add_sweeps(const Workload& model, const nlohmann::json& sweeps, Workloads& 
     all.back().recipe.states = op.has_state();
   }
   for (const cuda::Rung rung : {cuda::Rung::recurrent, cuda::Rung::hopper}) {
-    const std::string name = concat("rung/", op.name, "/", name_of(rung));
-    all.push_back(variant(model, name, sweeps.at("rung_T"), sweeps.at("rung_tokens")));
+    all.push_back({concat("rung/", op.name, "/", name_of(rung)), &op, model.recipe});
     all.back().options.rung = rung;
+  }
+}
+
+void add_normalized(const nlohmann::json& names, Workloads& all) {
+  for (const Workload& w : workloads()) {
+    if (std::count(names.begin(), names.end(), w.name) == 0) continue;
+    all.push_back({"normalized/" + w.name, w.op, w.recipe});
+    all.back().recipe.settings.use_qk_l2norm = true;
+  }
+}
+
+/// fla.py makes the same rows, with the same names.
+void add_grid(const Workload& model, const nlohmann::json& grid, Workloads& all) {
+  for (const nlohmann::json& line : grid.at("lines")) {
+    const std::int64_t H = line.at("H");
+    const std::int64_t V = line.at("size");
+    const std::int64_t K = grid.at("fixed_K").value(model.op->name, V);
+    for (const auto& [B, T] : line.at("B_T").get<std::vector<std::array<std::int64_t, 2>>>()) {
+      all.push_back({concat("grid/", model.name, "/B", B, "-T", T, "-H", H, "-K", K, "-V", V),
+                     model.op, model.recipe});
+      all.back().recipe.sizes = {B, T, H, H, K, V};
+    }
   }
 }
 
@@ -107,6 +129,8 @@ Workloads workloads() {
 Workloads sweeps() {
   Workloads all;
   for (const Workload& model : models()) add_sweeps(model, file().at("sweeps"), all);
+  add_normalized(file().at("normalized"), all);
+  for (const Workload& model : models()) add_grid(model, file().at("grid"), all);
   return all;
 }
 

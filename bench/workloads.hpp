@@ -33,7 +33,8 @@ using Workloads = std::vector<Workload>;
 Workloads workloads();
 
 /// Each operator's first workload with one thing changed: length/iplr/T1024, size/iplr/K64,
-/// decode/iplr/B16 and rung/iplr/recurrent.
+/// decode/iplr/B16 and rung/iplr/recurrent. Then normalized/delta/d128 and the like, and the
+/// shapes off the tuned ones, such as grid/iplr/B8-T128-H16-K128-V128.
 Workloads sweeps();
 
 /// The same tokens at several lengths, in two forms: crossover/based/T512/parallel.

@@ -87,6 +87,30 @@ class Report(InFolder):
         expected = f"| delta/d128 | {ours:.3f} | {fla:.3f} | {fla / ours:.1f} |"
         self.assertIn(expected, script("report.py", OURS, FLA).stdout)
 
+    def with_rows(self, source, times, **context):
+        """A copy of the results with these forward rows in place of its own."""
+        file = json.loads(source.read_text())
+        file["context"] |= context
+        like = {"run_type": "iteration", "time_unit": "ms", "bytes_per_second": 1.5e12}
+        file["benchmarks"] = [
+            like | {"name": f"{name}/forward", "real_time": ms} for name, ms in times.items()
+        ]
+        (self.folder / source.name).write_text(json.dumps(file))
+        return self.folder / source.name
+
+    def test_each_family_of_rows_is_summed_up(self):
+        ours = {"delta/d128": 0.2, "normalized/delta/d128": 0.21, "rung/delta_rule/hopper": 0.25}
+        ours |= {"rung/delta_rule/recurrent": 9, "decode/iplr/B16": 0.01, "decode/iplr/B64": 0.05}
+        ours |= {"grid/iplr/a": 1, "grid/iplr/b": 2, "grid/iplr/c": 9}
+        theirs = {"delta/d128": 1, "grid/iplr/a": 3, "grid/iplr/b": 1}
+        rates = {"copy_bytes_per_second": "3e12", "matrix_flops_per_second": "6e14"}
+        files = self.with_rows(OURS, ours, **rates), self.with_rows(FLA, theirs)
+        report = script("report.py", *files).stdout
+        self.assertIn("| delta/d128 | 0.200 | 0.210 | +5.0% | none | none |  |", report)
+        self.assertIn("| delta/d128 | Forward | 0.250 | 9.000 | 1.000 |", report)
+        self.assertIn("| iplr | 50 \N{MICRO SIGN}s, 50% |\n", report)
+        self.assertIn("| iplr | Forward | 2 of 3 | 0.5 | b |", report)
+
     def test_only_a_difference_within_the_noise_is_marked(self):
         first = self.altered("first.json", {"real_time": 1.0, "spread": 0.02})
         for spread, cell in ((0.01, "1.10"), (0.09, "\N{ALMOST EQUAL TO} 1.10")):

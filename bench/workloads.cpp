@@ -77,7 +77,7 @@ void add_sweeps(const Workload& model, const nlohmann::json& sweeps, Workloads& 
     all.back().decodes = true;
     all.back().recipe.states = op.has_state();
   }
-  for (const cuda::Rung rung : {cuda::Rung::recurrent, cuda::Rung::hopper}) {
+  for (const cuda::Rung rung : {cuda::Rung::recurrent, cuda::Rung::portable, cuda::Rung::hopper}) {
     all.push_back({concat("rung/", op.name, "/", name_of(rung)), &op, model.recipe});
     all.back().options.rung = rung;
   }

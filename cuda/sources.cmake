@@ -25,6 +25,7 @@ set(portable_sources
     based/call.cu
     based/portable/kernels.cu
     based/recurrent.cu
+    based/step.cu
     common/gather.cu
     common/split.cu
     delta_rule/call.cu
@@ -32,9 +33,11 @@ set(portable_sources
     delta_rule/portable/forward.cu
     delta_rule/recurrent/backward.cu
     delta_rule/recurrent/forward.cu
+    delta_rule/recurrent/step.cu
     iplr/call.cu
     iplr/portable/kernel.cu
     iplr/recurrent.cu
+    iplr/step.cu
     linear/link.cu
     linear/recurrent.cu
     path/call.cu
@@ -44,6 +47,7 @@ set(portable_sources
     retention/call.cu
     retention/portable/kernel.cu
     retention/recurrent.cu
+    retention/step.cu
     wy.cu)
 
 # For sm_90a alone, with CW_HOPPER defined.

@@ -1,7 +1,10 @@
 // A checked call of Based, and the forms that can run it.
 #pragma once
 
+#include <cmath>
+
 #include "cuda/common/call.cuh"
+#include "cuda/common/rows.cuh"
 
 namespace chunkwise::kernels::based {
 
@@ -14,6 +17,9 @@ struct Call : CommonCall {
   Tokens z, dz;  ///< Without data if absent.
 };
 
+/// The row of a state that holds k[i] k[j], for i <= j.
+constexpr int row_of_pair(int i, int j, int K) { return 1 + K + j * (j + 1) / 2 + i; }
+
 /// Which features of a vector x: the monomials of `factor` x, the squares times `square`. A query's
 /// features and a key's have p as their dot product. (B2)
 struct FeatureMap {
@@ -22,12 +28,23 @@ struct FeatureMap {
 
   static FeatureMap of_keys() { return {1, 1}; }
   static FeatureMap of_queries(const Call& call) { return {call.scale(), 0.5f}; }
+
+  /// Feature f of a row of x, in the order of a state's rows.
+  CW_DEVICE float feature(const Tokens& x, const Row& row, int f) const {
+    const int K = static_cast<int>(x.width);
+    if (f <= K) return f == 0 ? 1.0f : factor * row.get(x, f - 1);
+    // Solves f = row_of_pair(i, j). Under the root, 2 in place of 1 keeps clear of whole numbers.
+    const int j = static_cast<int>((std::sqrt(8.0f * static_cast<float>(f - 1 - K) + 2) - 1) / 2);
+    const int i = f - row_of_pair(0, j, K);
+    return (i == j ? square : 1.0f) * (factor * row.get(x, i)) * (factor * row.get(x, j));
+  }
 };
 
-/// The row of a state that holds k[i] k[j], for i <= j.
-constexpr int row_of_pair(int i, int j, int K) { return 1 + K + j * (j + 1) / 2 + i; }
-
 Kernels<Call> recurrent_kernels();
+
+/// Their forward pass, if the call is_step() and a block can hold its state.
+bool step_fits(const Call& call);
+Launches step(const Call& call);
 
 namespace portable {
 Kernels<Call> kernels_in(cuda::Form form);

@@ -4,7 +4,6 @@
 // time, and go through retention's token-by-token sweep with no decay. The labels are those of
 // docs/based.md.
 #include <algorithm>
-#include <cmath>
 
 #include "cuda/based/call.cuh"
 #include "cuda/common/rows.cuh"
@@ -34,17 +33,7 @@ struct Expand {
 
   CW_DEVICE void operator()(const Row& row) const {
     for (int c = lane(); c < features.width; c += kWarp)
-      row.set(features, c, feature(row, first + c));
-  }
-
-  CW_DEVICE float feature(const Row& row, int f) const {
-    const int K = static_cast<int>(x.width);
-    if (f <= K) return f == 0 ? 1.0f : map.factor * row.get(x, f - 1);
-    // Solves f = row_of_pair(i, j). Under the root, 2 in place of 1 keeps clear of whole numbers.
-    const int j = static_cast<int>((std::sqrt(8.0f * static_cast<float>(f - 1 - K) + 2) - 1) / 2);
-    const int i = f - row_of_pair(0, j, K);
-    return (i == j ? map.square : 1.0f) * (map.factor * row.get(x, i)) *
-           (map.factor * row.get(x, j));
+      row.set(features, c, map.feature(x, row, first + c));
   }
 };
 
@@ -147,6 +136,7 @@ struct Expansion {
 };
 
 Launches forward(const Call& call, Arenas& arenas) {
+  if (call.is_step() && step_fits(call)) return step(call);
   const Expansion expansion(call, arenas.workspace);
   return [=](void* stream) {
     for_each_row(call.v, AppendOne{call.v, expansion.values}, stream);

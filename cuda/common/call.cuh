@@ -20,7 +20,12 @@ struct CommonCall {
   Tokens d_o, dq, dk, dv;
   States h0{}, ht{}, dht{}, dh0{};
 
-  float scale() const { return static_cast<float>(shape.scale); }
+  constexpr float scale() const { return static_cast<float>(shape.scale); }
+
+  /// Whether there is one token for each sequence, and that may choose how the call is rounded.
+  bool is_step() const {
+    return options.split_sequences && shape.T <= (sequences.offsets ? shape.N : 1);
+  }
 
   /// The blocks of a chunked sweep that run at once.
   std::int64_t resident_blocks() const {
@@ -28,7 +33,7 @@ struct CommonCall {
   }
 
   /// Value heads, or PaTH's query heads, for each key head.
-  std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
+  constexpr std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
 };
 
 /// For arguments that have been validated. The two reasons are those of Workload.

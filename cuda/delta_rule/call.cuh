@@ -20,6 +20,9 @@ struct Call : CommonCall {
 
 Kernels<Call> recurrent_kernels();
 
+/// Their forward pass, if the call is_step().
+Launches step(const Call& call);
+
 namespace portable {
 Kernels<Call> chunked_kernels();
 }

@@ -67,6 +67,9 @@ inline std::array<Roles, 4> reading_sweeps(const Call& c, const Tokens& U, const
 
 Kernels<Call> recurrent_kernels();
 
+/// Their forward pass, if the call is_step().
+Launches step(const Call& call);
+
 namespace portable {
 Kernels<Call> chunked_kernels();
 }

@@ -110,6 +110,7 @@ void sweep(const Roles& roles, const Sequences& sequences, void* stream) {
 }
 
 Launches forward(const Call& call, Arenas& /*arenas*/) {
+  if (call.is_step()) return step(call);
   linear::check_recurrent_blocks(call, call.shape.V);
   return [=](void* stream) {
     sweep(output_sweep(call), call.sequences, stream);

@@ -7,11 +7,15 @@
 namespace chunkwise::kernels::linear {
 namespace {
 
-/// The state, as `faded` times `stored`. Multiplying float32 numbers by a gamma within 2^-25 of 1
-/// would change nothing, so the decay gathers in float64 until it amounts to a factor of 2.
+/// The state, as `faded` times the sum of `stored` and `recent`.
+///
+/// Multiplying float32 numbers by a gamma within 2^-25 of 1 would change nothing, so the decay
+/// gathers in float64 until it amounts to a factor of 2. Adding small terms to a sum of a million
+/// would lose them too, so they gather in `recent`, which also keeps what fold() had to round off.
 template <int kRows>
 struct FadingState {
   Columns<kRows> stored;
+  Columns<kRows> recent{};
   double faded = 1;
 
   CW_DEVICE void decay(double gamma) {
@@ -22,15 +26,29 @@ struct FadingState {
 
   CW_DEVICE void settle() {
     stored.scale(static_cast<float>(faded));
+    recent.scale(static_cast<float>(faded));
     faded = 1;
   }
 
+  /// Kahan's summation.
+  CW_DEVICE void fold() {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const Four sum = stored.rows[i] + recent.rows[i];
+      recent.rows[i] = recent.rows[i] - (sum - stored.rows[i]);
+      stored.rows[i] = sum;
+    }
+  }
+
   CW_DEVICE void write(const float* key, const Four& value) {
-    stored.write(key, (1 / static_cast<float>(faded)) * value);
+    recent.write(key, (1 / static_cast<float>(faded)) * value);
   }
 
   CW_DEVICE Four read(const float* query) const {
-    return static_cast<float>(faded) * stored.read(query);
+    Columns<kRows> sum;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) sum.rows[i] = stored.rows[i] + recent.rows[i];
+    return static_cast<float>(faded) * sum.read(query);
   }
 };
 
@@ -68,6 +86,7 @@ struct Recurrent {
       const Place place = whole.window(kWindow * (sweep.backwards ? windows - 1 - w : w));
       load(shared.window, place);
       walk(shared.window, static_cast<int>(place.span.tokens), gamma, S);
+      S.fold();
       sync_block();  // Every warp's outputs are in the window.
       shared.window.value.store(sweep.out, place, sweep.add);
     }

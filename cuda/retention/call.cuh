@@ -35,6 +35,9 @@ auto gradient_sweeps(const Tensors& t, const Call& call) {
 
 Kernels<Call> recurrent_kernels();
 
+/// Their forward pass, if the call is_step().
+Launches step(const Call& call);
+
 namespace portable {
 Kernels<Call> kernels_in(cuda::Form form);
 }

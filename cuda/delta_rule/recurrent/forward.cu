@@ -49,6 +49,7 @@ struct RecurrentForward {
 }  // namespace
 
 Launches recurrent_forward(const Call& call, Arenas& /*arenas*/) {
+  if (call.is_step()) return step(call);
   const auto column_blocks = static_cast<int>(divide_up(call.shape.V, kBlockColumns));
   const std::int64_t blocks = call.shape.N * call.shape.HV * column_blocks;
   check_blocks(blocks);

@@ -75,6 +75,7 @@ class Sweeper {
                        ChunkMap(r.u),
                        ChunkMap(r.out),
                        r.way,
+                       Scaling::of(r.way),
                        r.out.width > 0,
                        solves && r.u.width > 0};
     sweep.key_slices = key_slices_for(r.key.width);

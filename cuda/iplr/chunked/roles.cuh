@@ -52,6 +52,22 @@ struct Carrier {
 
   CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kCarriers, tile}; }
 
+  CW_DEVICE void start() {
+    part().load(S);
+    rescale(1 / sweep.scaling.unit);
+  }
+
+  CW_DEVICE void finish() {
+    rescale(sweep.scaling.unit);
+    part().store(S);
+  }
+
+  /// Phi has no unit, and with no tokens a state must pass through exactly.
+  CW_DEVICE void rescale(float factor) {
+    if (part().finds_phi() || memory.task.segment.tokens == 0) return;
+    unrolled<Memory::kKeyTiles>([&](int p) { S[p] = factor * S[p]; });
+  }
+
   /// The first half of a step.
   CW_DEVICE Operand<T> find_u(int step, auto& in) const {
     memory.input_ring.wait_full(step);
@@ -95,13 +111,13 @@ struct Carrier {
     multiply_add(O, V, transposed(factors.QK));
     multiply_add(O, U, transposed(factors.QB));
     wait_for(O);
-    store(transposed(in.V[tile]), narrow<T>(sweep.way.out_scale() * O));
+    store(transposed(in.V[tile]), narrow<T>(sweep.scaling.out * O));
     return V;
   }
 
   /// (I6), (I10)
   CW_DEVICE void update_state(const auto& in, Operand<T> V, const Operand<T>& U) {
-    if (sweep.way.backwards()) V = narrow<T>(sweep.way.value_scale() * widen(V));
+    if (sweep.way.backwards()) V = narrow<T>(sweep.scaling.value * widen(V));
 #pragma unroll
     for (int p = 0; p < Memory::kKeyTiles; ++p) {
       multiply_add(S[p], V, in.K[p]);
@@ -123,14 +139,14 @@ struct Solver {
     if (!sweep.way.solves) return;
     const int slot = memory.factor_ring.slot(step);
     invert(in, slot);
-    score(memory.factors[slot].solve.tiles.AK, in.A, in.K, sweep.way.value_scale(),
+    score(memory.factors[slot].solve.tiles.AK, in.A, in.K, sweep.scaling.value,
           sweep.way.backwards());
   }
 
   CW_DEVICE void prepare_output(int step, const auto& in) const {
     if (!sweep.writes_out) return;
     auto& factors = memory.factors[memory.factor_ring.slot(step)].output;
-    score(factors.QK, in.Q, in.K, sweep.way.value_scale(), sweep.way.order != Order::lagging);
+    score(factors.QK, in.Q, in.K, sweep.scaling.value, sweep.way.order != Order::lagging);
     score(factors.QB, in.Q, in.B, 1, sweep.way.order == Order::forwards);
   }
 

@@ -76,12 +76,12 @@ struct Chunked {
 
   CW_DEVICE void carry(Shared& memory, int tile) const {
     Carrier<Memory> carrier{sweep, memory, tile, {}};
-    carrier.part().load(carrier.S);
+    carrier.start();
     for (int step = 0; step < memory.task.segment.chunks(); ++step) {
       auto& in = memory.stage_at(step);
       carrier.go_through(step, in, carrier.find_u(step, in));
     }
-    carrier.part().store(carrier.S);
+    carrier.finish();
   }
 
   CW_DEVICE void solve(Shared& memory, int first_step) const {

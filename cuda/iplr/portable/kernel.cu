@@ -51,7 +51,7 @@ struct Chunked : InTurn {
     const Solver<Memory> solver{sweep, memory};
     Carrier<Memory> carrier{sweep, memory, 0, {}};
 
-    carrier.part().load(carrier.S);
+    carrier.start();
     take_turns<Memory::kStages>(memory.task.segment.chunks(), feeder, [&](int step) {
       auto&& in = inputs(feeder, step);
       solver.prepare_solve(step, in);
@@ -62,7 +62,7 @@ struct Chunked : InTurn {
       sync_group();
       carrier.go_through(step, in, U);
     });
-    carrier.part().store(carrier.S);
+    carrier.finish();
   }
 
   CW_DEVICE decltype(auto) inputs(const Feeder<Memory>& feeder, int step) const {

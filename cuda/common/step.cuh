@@ -1,0 +1,172 @@
+// A decode step, in float32. It does little but read the state and write it back, so the state goes
+// straight between global memory and registers, and is on its way before anything else is asked
+// for.
+//
+// A packed sequence may still have any number of tokens, and each then waits for its own inputs.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cuda/common/call.cuh"
+#include "cuda/common/rows.cuh"
+#include "cuda/common/window.cuh"
+#include "cuda/tile/registers.cuh"
+
+namespace chunkwise::kernels {
+
+/// A thread's part of a state: one column, and of that one row in every `stripes`.
+template <int kRows, int kThreads>
+struct Stripe {
+  float (&sums)[kThreads];  ///< In shared memory.
+  int width, stripes;       ///< The block's columns, and its threads for each.
+  int column, first_row;    ///< Within the block. A thread that is left over has no rows.
+  int rows;
+  float S[kRows];
+
+  CW_DEVICE void load(const State& state, int first_column) {
+    visit(state, first_column,
+          [](float& x, const float* place, bool inside) { x = inside ? *place : 0.0f; });
+  }
+
+  CW_DEVICE void store(const State& state, int first_column) {
+    visit(state, first_column, [](float x, float* place, bool inside) {
+      if (inside) *place = x;
+    });
+  }
+
+  CW_DEVICE void scale(float factor) {
+    unrolled<kRows>([&](int i) { S[i] *= factor; });
+  }
+
+  /// S += x y', where y is this column's number.
+  CW_DEVICE void write(const float* x, float y) {
+    unrolled<kRows>([&](int i) {
+      if (i < rows) S[i] += x[first_row + stripes * i] * y;
+    });
+  }
+
+  /// This column's S'x. The whole block calls it.
+  CW_DEVICE float read(const float* x) const {
+    float sum = 0;
+    unrolled<kRows>([&](int i) {
+      if (i < rows) sum += x[first_row + stripes * i] * S[i];
+    });
+    sync_block();  // The last sums have been read.
+    if (first_row < stripes) sums[first_row * width + column] = sum;
+    sync_block();
+    return last_reading_of(column);
+  }
+
+  CW_DEVICE float last_reading_of(int any_column) const {
+    float sum = 0;
+    for (int stripe = 0; stripe < stripes; ++stripe) sum += sums[stripe * width + any_column];
+    return sum;
+  }
+
+ private:
+  template <class Function>
+  CW_DEVICE void visit(const State& state, int first_column, const Function& f) {
+    const int inside = state.data && first_column + column < state.V ? rows : 0;
+    float* place =
+        state.data + first_row * state.k_stride + (first_column + column) * state.v_stride;
+    unrolled<kRows>([&](int i) {
+      f(S[i], place, i < inside);
+      place += stripes * state.k_stride;
+    });
+  }
+};
+
+/// `Rule` has kThreads, kRows, its Vectors in shared memory, and token(S, vectors, row, column),
+/// which the whole block calls. That loads the vectors, waits for the block, and ends with a
+/// read().
+template <class Rule>
+struct Step {
+  static constexpr int kThreads = Rule::kThreads;
+  static constexpr int kBlocksPerSm = std::max(1, 64 * 1024 / kThreads / (Rule::kRows + 32));
+
+  struct Shared {
+    Rule::Vectors vectors;
+    float sums[kThreads];
+  };
+
+  Rule rule;
+  Sequences sequences;
+  States h0, ht;
+  int heads, rows, width, slices;
+
+  CW_DEVICE void run(Shared& shared) const {
+    const int n = block_index() / slices / heads;
+    const int head = block_index() / slices % heads;
+    const int first_column = block_index() % slices * width;
+    auto S = own_stripe(shared);
+    S.load(h0.at(n, head), first_column);
+    const Span span = sequences.at(n);
+    for (std::int64_t t = span.first; t < span.first + span.tokens; ++t) {
+      rule.token(S, shared.vectors, Row{span.batch, t, head}, first_column + S.column);
+    }
+    S.store(ht.at(n, head), first_column);
+  }
+
+  /// Neighbouring threads get neighbouring addresses, whichever way round the state lies.
+  CW_DEVICE Stripe<Rule::kRows, kThreads> own_stripe(Shared& shared) const {
+    const int stripes = kThreads / width;
+    const int i = thread_index();
+    if (i >= stripes * width) return {shared.sums, width, stripes, 0, stripes, 0, {}};
+    const bool by_columns = h0.first.k_stride == 1;
+    const int first_row = by_columns ? i % stripes : i / width;
+    return {shared.sums, width,
+            stripes,     by_columns ? i / stripes : i % width,
+            first_row,   (rows - first_row + stripes - 1) / stripes,
+            {}};
+  }
+};
+
+/// For states of `rows` x `columns`, of which a block takes `width` columns.
+template <class Rule>
+void launch_step(const Rule& rule, const CommonCall& call, std::int64_t rows, std::int64_t columns,
+                 std::int64_t width, void* stream) {
+  const std::int64_t slices = divide_up(columns, width);
+  launch(Step<Rule>{rule, call.sequences, call.h0, call.ht, static_cast<int>(call.shape.HV),
+                    static_cast<int>(rows), static_cast<int>(width), static_cast<int>(slices)},
+         call.shape.N * call.shape.HV * slices, stream);
+}
+
+/// What a Rule declares whose block takes 32 columns, and keys of up to 32 kWarpRows.
+template <int kWarpRows, int kVectors>
+struct ColumnRule {
+  static constexpr int kThreads = kColumnThreads;
+  static constexpr int kRows = kWarpRows * kWarp / kColumnWarps;
+  using Vectors = float[kVectors][kWarpRows * kWarp];
+
+  /// Warp i loads vector i.
+  CW_DEVICE static void load(Vectors& x, int i, const Tokens& tensor, const Row& row,
+                             float factor = 1, bool normalize = false) {
+    if (warp_in_block() != i) return;
+    load_vector(x[i], tensor, tensor.row(row.batch, row.token, row.head), normalize, factor);
+  }
+};
+
+/// The forward pass of such a Rule<kWarpRows>, which is made from the call.
+template <template <int> class Rule, int kLargestK, class Call>
+Launches step_by_columns(const Call& call) {
+  const core::Shape shape = call.shape;
+  check_blocks(shape.N * shape.HV * divide_up(shape.V, kBlockColumns));
+  return [=](void* stream) {
+    with_rows<kLargestK>(shape.K, [&]<int kWarpRows>() {
+      launch_step(Rule<kWarpRows>{{}, call}, call, shape.K, shape.V, kBlockColumns, stream);
+    });
+    clear_tails(call.sequences, {call.o}, stream);
+  };
+}
+
+/// A column's entry of a token's values, and of its outputs.
+CW_DEVICE float value_at(const Tokens& v, const Row& row, int column) {
+  return row.get(v, smaller(column, static_cast<int>(v.width) - 1));
+}
+
+CW_DEVICE void write_output(const Tokens& o, const Row& row, int column, const auto& S, float out) {
+  if (S.first_row == 0 && column < o.width) row.set(o, column, out);
+}
+
+}  // namespace chunkwise::kernels

@@ -1,0 +1,55 @@
+// The kernels that take a state through one token for each sequence.
+#include <doctest/doctest.h>
+
+#include <utility>
+
+#include "harness/parts.hpp"
+#include "tests/support/subject.hpp"
+
+namespace chunkwise::tests {
+namespace {
+
+std::vector<Subject> steppers() {
+  std::vector<Subject> found;
+  for (const Subject& s : subjects_in_every_type()) {
+    if (s.op.has_state() && s.backend.rung == cuda::Rung::recurrent) found.push_back(s);
+  }
+  return found;
+}
+
+Claim steps_rightly(const Subject& s, const Recipe& recipe, const How& how) {
+  return is_right(s.run(without(Pass::backward, s.make(recipe)), how), s.precision());
+}
+
+TEST_SUITE_BEGIN("step");
+
+TEST_CASE("a step is right at any head size, with its state in place and either way round") {
+  using HeadSizes = std::vector<std::pair<std::int64_t, std::int64_t>>;
+  for (const auto& [K, V] : HeadSizes{{1, 1}, {61, 100}, {128, 64}, {256, 128}, {512, 200}}) {
+    for (const bool v_first : {false, true}) {
+      Recipe recipe = ordinary(K, V);
+      recipe.sizes.T = 1;
+      recipe.settings.state_v_first = v_first;
+      for (const Subject& s : steppers()) {
+        if (s.backend.is_main) CHECK(steps_rightly(s, recipe, {.state_in_place = true}));
+      }
+    }
+  }
+}
+
+TEST_CASE("packed sequences that have one token on average may have any number") {
+  Recipe recipe = packed(ordinary(16, 40), {0, 0, 3, 3, 4, 4}, 5);
+  recipe.settings = {.scale = 0.3, .use_qk_l2norm = true};
+  for (const Subject& s : steppers()) {
+    for (const bool states : {false, true}) {
+      recipe.states = states;
+      recipe.extras = s.op.find("z") != nullptr;  // An attention map would take another kernel.
+      CHECK(steps_rightly(s, recipe, {.layout = Layout::misaligned}));
+    }
+  }
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace chunkwise::tests

@@ -15,13 +15,14 @@
 
 namespace chunkwise::kernels {
 
-/// A thread's part of a state: one column, and of that one row in every `stripes`.
-template <int kRows, int kThreads>
+/// A thread's part of a state: one column, and of that one row in every kStripes. Vectors are read
+/// from shared memory, where zeros pad them.
+template <int kRows, int kStripes>
 struct Stripe {
-  float (&sums)[kThreads];  ///< In shared memory.
-  int width, stripes;       ///< The block's columns, and its threads for each.
-  int column, first_row;    ///< Within the block. A thread that is left over has no rows.
-  int rows;
+  float* sums;    ///< In shared memory, one for each thread.
+  int width;      ///< The block's columns.
+  int column;     ///< Within the block.
+  int first_row;  ///< kStripes for a thread that is left over.
   float S[kRows];
 
   CW_DEVICE void load(const State& state, int first_column) {
@@ -41,48 +42,46 @@ struct Stripe {
 
   /// S += x y', where y is this column's number.
   CW_DEVICE void write(const float* x, float y) {
-    unrolled<kRows>([&](int i) {
-      if (i < rows) S[i] += x[first_row + stripes * i] * y;
-    });
+    unrolled<kRows>([&](int i) { S[i] += x[first_row + kStripes * i] * y; });
   }
 
   /// This column's S'x. The whole block calls it.
   CW_DEVICE float read(const float* x) const {
-    float sum = 0;
-    unrolled<kRows>([&](int i) {
-      if (i < rows) sum += x[first_row + stripes * i] * S[i];
-    });
+    float halves[2] = {};
+    unrolled<kRows>([&](int i) { halves[i % 2] += x[first_row + kStripes * i] * S[i]; });
     sync_block();  // The last sums have been read.
-    if (first_row < stripes) sums[first_row * width + column] = sum;
+    if (first_row < kStripes) sums[first_row * width + column] = halves[0] + halves[1];
     sync_block();
     return last_reading_of(column);
   }
 
   CW_DEVICE float last_reading_of(int any_column) const {
     float sum = 0;
-    for (int stripe = 0; stripe < stripes; ++stripe) sum += sums[stripe * width + any_column];
+    unrolled<kStripes>([&](int stripe) { sum += sums[stripe * width + any_column]; });
     return sum;
   }
 
  private:
   template <class Function>
   CW_DEVICE void visit(const State& state, int first_column, const Function& f) {
-    const int inside = state.data && first_column + column < state.V ? rows : 0;
+    const bool has_rows = state.data && first_row < kStripes && first_column + column < state.V;
+    const int rows_left = has_rows ? state.K - first_row : 0;
     float* place =
         state.data + first_row * state.k_stride + (first_column + column) * state.v_stride;
     unrolled<kRows>([&](int i) {
-      f(S[i], place, i < inside);
-      place += stripes * state.k_stride;
+      f(S[i], place, kStripes * i < rows_left);
+      place += kStripes * state.k_stride;
     });
   }
 };
 
-/// `Rule` has kThreads, kRows, its Vectors in shared memory, and token(S, vectors, row, column),
-/// which the whole block calls. That loads the vectors, waits for the block, and ends with a
-/// read().
+/// `Rule` has kThreads, kStripes, kRows, width(), its Vectors in shared memory, and token(S,
+/// vectors, row, column), which the whole block calls. That loads the vectors, waits for the block,
+/// and ends with a read().
 template <class Rule>
 struct Step {
   static constexpr int kThreads = Rule::kThreads;
+  static constexpr int kStripes = Rule::kStripes;
   static constexpr int kBlocksPerSm = std::max(1, 64 * 1024 / kThreads / (Rule::kRows + 32));
 
   struct Shared {
@@ -93,12 +92,12 @@ struct Step {
   Rule rule;
   Sequences sequences;
   States h0, ht;
-  int heads, rows, width, slices;
+  int heads, slices;
 
   CW_DEVICE void run(Shared& shared) const {
     const int n = block_index() / slices / heads;
     const int head = block_index() / slices % heads;
-    const int first_column = block_index() % slices * width;
+    const int first_column = block_index() % slices * rule.width();
     auto S = own_stripe(shared);
     S.load(h0.at(n, head), first_column);
     const Span span = sequences.at(n);
@@ -109,35 +108,33 @@ struct Step {
   }
 
   /// Neighbouring threads get neighbouring addresses, whichever way round the state lies.
-  CW_DEVICE Stripe<Rule::kRows, kThreads> own_stripe(Shared& shared) const {
-    const int stripes = kThreads / width;
+  CW_DEVICE Stripe<Rule::kRows, kStripes> own_stripe(Shared& shared) const {
+    const int width = rule.width();
     const int i = thread_index();
-    if (i >= stripes * width) return {shared.sums, width, stripes, 0, stripes, 0, {}};
-    const bool by_columns = h0.first.k_stride == 1;
-    const int first_row = by_columns ? i % stripes : i / width;
-    return {shared.sums, width,
-            stripes,     by_columns ? i / stripes : i % width,
-            first_row,   (rows - first_row + stripes - 1) / stripes,
-            {}};
+    if (i >= kStripes * width) return {shared.sums, width, 0, kStripes, {}};
+    if (h0.first.k_stride == 1) return {shared.sums, width, i / kStripes, i % kStripes, {}};
+    return {shared.sums, width, i % width, i / width, {}};
   }
 };
 
-/// For states of `rows` x `columns`, of which a block takes `width` columns.
+/// `slices` blocks share the columns of each state.
 template <class Rule>
-void launch_step(const Rule& rule, const CommonCall& call, std::int64_t rows, std::int64_t columns,
-                 std::int64_t width, void* stream) {
-  const std::int64_t slices = divide_up(columns, width);
+void launch_step(const Rule& rule, const CommonCall& call, std::int64_t slices, void* stream) {
   launch(Step<Rule>{rule, call.sequences, call.h0, call.ht, static_cast<int>(call.shape.HV),
-                    static_cast<int>(rows), static_cast<int>(width), static_cast<int>(slices)},
+                    static_cast<int>(slices)},
          call.shape.N * call.shape.HV * slices, stream);
 }
 
-/// What a Rule declares whose block takes 32 columns, and keys of up to 32 kWarpRows.
+/// What a Rule declares whose keys have up to 32 kWarpRows entries. A thread holds 32 rows:
+/// with fewer, finding its place would take longer than moving them.
 template <int kWarpRows, int kVectors>
 struct ColumnRule {
   static constexpr int kThreads = kColumnThreads;
-  static constexpr int kRows = kWarpRows * kWarp / kColumnWarps;
+  static constexpr int kStripes = kWarpRows;
+  static constexpr int kRows = kWarp;
   using Vectors = float[kVectors][kWarpRows * kWarp];
+
+  static constexpr int width() { return kThreads / kStripes; }
 
   /// Warp i loads vector i.
   CW_DEVICE static void load(Vectors& x, int i, const Tokens& tensor, const Row& row,
@@ -150,14 +147,14 @@ struct ColumnRule {
 /// The forward pass of such a Rule<kWarpRows>, which is made from the call.
 template <template <int> class Rule, int kLargestK, class Call>
 Launches step_by_columns(const Call& call) {
-  const core::Shape shape = call.shape;
-  check_blocks(shape.N * shape.HV * divide_up(shape.V, kBlockColumns));
-  return [=](void* stream) {
-    with_rows<kLargestK>(shape.K, [&]<int kWarpRows>() {
-      launch_step(Rule<kWarpRows>{{}, call}, call, shape.K, shape.V, kBlockColumns, stream);
-    });
-    clear_tails(call.sequences, {call.o}, stream);
-  };
+  return with_rows<kLargestK>(call.shape.K, [&]<int kWarpRows>() -> Launches {
+    const std::int64_t slices = divide_up(call.shape.V, Rule<kWarpRows>::width());
+    check_blocks(call.shape.N * call.shape.HV * slices);
+    return [=](void* stream) {
+      launch_step(Rule<kWarpRows>{{}, call}, call, slices, stream);
+      clear_tails(call.sequences, {call.o}, stream);
+    };
+  });
 }
 
 /// A column's entry of a token's values, and of its outputs.

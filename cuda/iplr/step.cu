@@ -10,7 +10,7 @@ template <int kWarpRows>
 struct Rule : ColumnRule<kWarpRows, 4> {
   Call call;
 
-  CW_DEVICE void token(auto& S, Rule::Vectors& x, const Row& row, int column) const {
+  CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
     const float v = value_at(call.v, row, column);
     this->load(x, 0, call.q, row, call.scale());
     this->load(x, 1, call.k, row);

@@ -12,7 +12,7 @@ template <int kWarpRows>
 struct Rule : ColumnRule<kWarpRows, 2> {
   Call call;
 
-  CW_DEVICE void token(auto& S, Rule::Vectors& x, const Row& row, int column) const {
+  CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
     const float v = value_at(call.v, row, column);
     const float gamma = std::exp(call.decays.log(row.head));
     this->load(x, 0, call.q, row, call.scale());

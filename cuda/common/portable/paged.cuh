@@ -7,6 +7,7 @@
 
 #include "cuda/common/normalize.cuh"
 #include "cuda/common/portable/copies.cuh"
+#include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::inline portable {
 
@@ -46,14 +47,14 @@ struct ChunkSource {
   ChunkRows rows;
   int head;
   int first_tile = 0;
-  int normalizers = -1;  ///< Which half of the warpgroup normalizes the rows, if either does.
-  float squares = 0;     ///< Of this thread's row.
+  bool normalizes = false;
+  Pair r{};  ///< Of this thread's rows, if so.
 
   CW_DEVICE void load(auto& page, int p) const {
     map.load(page, rows, head, first_tile + p, Together{});
     land();
-    if (normalizers < 0) return;
-    if (thread_index() / kTile == normalizers) normalize_row(page, thread_index() % kTile, squares);
+    if (!normalizes) return;
+    scale_band(page, warp_in_group(), r);
     sync_group();  // The rows are ready.
   }
 };
@@ -61,22 +62,24 @@ struct ChunkSource {
 template <class T, int kCount>
 using PagedChunk = Paged<T, kCount, ChunkSource>;
 
-/// From now on the chunk's rows come normalized. One half of the warpgroup does that.
+/// From now on the chunk's rows come normalized.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
+CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk) {
+  Pair squares{};
 #pragma unroll 1
   for (int p = 0; p < kCount; ++p) {
     chunk[p];
-    chunk.source.squares += row_squares(chunk.page, thread_index() % kTile);
+    squares = squares + band_squares(chunk.page, warp_in_group());
   }
-  chunk.source.normalizers = half;
+  chunk.source.r = inverse_norms(squares);
+  chunk.source.normalizes = true;
   chunk.held = -1;
 }
 
 /// The same for a chunk that is all there.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
-  if (thread_index() / kTile == half) normalize_row(chunk, thread_index() % kTile);
+CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount]) {
+  normalize_band(chunk, warp_in_group());
 }
 
 }  // namespace chunkwise::kernels::inline portable

@@ -39,6 +39,11 @@ CW_DEVICE Pair gate_gradient(const Sums& sums) {
   return {others + (from.first + from.second), others + (after.first + from.second)};
 }
 
+/// One tile of each.
+struct KeyGradients {
+  Accumulator Q, K;
+};
+
 /// The steps of a chunk, in order. `in` has its Q, K and dO, and S is the state before it,
 /// transposed.
 template <class Memory>
@@ -164,10 +169,10 @@ struct Worker {
     terms.columns = terms.columns + warp_column_sums(N);
   }
 
-  /// The i-th of this worker's tiles of dQ and dK, which replace those of Q and K.
-  CW_DEVICE void key_gradients(int step, int i, auto& in, const auto& S, const Gates& gates,
-                               GateTerms& terms) const {
-    const int p = index * (kKeyTiles / kWorkers) + i;
+  /// The i-th of this worker's tiles of dQ and dK.
+  CW_DEVICE KeyGradients key_gradients(int step, int i, auto& in, const auto& S, const Gates& gates,
+                                       GateTerms& terms) const {
+    const int p = key_tile(i);
     const bool last = i + 1 == kKeyTiles / kWorkers;
     const auto& middle = memory.middle;
     Accumulator dQ;
@@ -196,9 +201,13 @@ struct Worker {
     multiply_add(dK, M, in.K[p]);
     multiply_add(dK, transposed(M), in.K[p]);
     wait_for(dQ, dK);
-    sync_first_groups<kWorkers>();  // No one still reads these tiles; after the last, dP, M or E.
-    store(in.Q[p], narrow<T>(dQ));
-    store(in.K[p], narrow<T>(dK));
+    return {dQ, dK};
+  }
+
+  /// Leaves them in the place of Q and K. No worker may still read those.
+  CW_DEVICE void hand_over(const KeyGradients& d, int i, auto& in) const {
+    store(in.Q[key_tile(i)], narrow<T>(d.Q));
+    store(in.K[key_tile(i)], narrow<T>(d.K));
     fence_async();
   }
 
@@ -218,6 +227,7 @@ struct Worker {
   }
 
   CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }
+  CW_DEVICE int key_tile(int i) const { return index * (kKeyTiles / kWorkers) + i; }
   CW_DEVICE int value_tile() const { return kValueTiles == 1 ? 0 : index; }
   CW_DEVICE int first_key_tile() const { return kValueTiles == kWorkers ? 0 : index * kOwnTiles; }
 };

@@ -139,8 +139,9 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
     if (!keeps_states(call)) sweeps.forward(base, nullptr, kept.transitions, stream);
     sweeps.backward({base, d_o.map(), dq.map(), dk.map(), dv.map(), dbeta.tensor(), dg.tensor()},
                     kept.transitions, stream);
-    dq.copy_out(stream, call.raw(call.q));
-    dk.copy_out(stream, call.raw(call.k));
+    const bool finished = finishes_norms(division.block);
+    dq.copy_out(stream, finished ? Tokens{} : call.raw(call.q));
+    dk.copy_out(stream, finished ? Tokens{} : call.raw(call.k));
     for (const Staged* result : {&dv, &dbeta, &dg}) result->copy_out(stream);
     clear_tails(call.sequences, {call.dq, call.dk, call.dv, call.dbeta, call.dg}, stream);
   };

@@ -51,6 +51,10 @@ struct BackwardSweep : Sweep {
   CW_DEVICE int part(const Task& task) const { return task.head * slices + task.slice; }
 };
 
+/// Whether the backward kernel takes dq and dk through the normalization itself. It must have whole
+/// rows of them at once.
+constexpr bool finishes_norms(BlockShape shape) { return kHopper && shape.key_tiles <= 2; }
+
 /// Without `outputs`, a forward sweep only carries the state, and needs neither q nor o.
 void launch_forward(const ForwardSweep& sweep, bool outputs, DType dtype, BlockShape shape,
                     void* stream);

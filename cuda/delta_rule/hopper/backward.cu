@@ -65,12 +65,45 @@ struct Backward {
           [&](int i) { worker.score_gradient(worker.index + i, in, gates, terms); });
       wait_for(worker.E);
       meet();  // dP and M are whole, and the update of E no longer reads Q or K.
-      unrolled<Memory::kKeyTiles / Memory::kWorkers>(
-          [&](int i) { worker.key_gradients(step, i, in, S, gates, terms); });
+      unrolled<Memory::kKeyTiles / Memory::kWorkers>([&](int i) {
+        KeyGradients d = worker.key_gradients(step, i, in, S, gates, terms);
+        if (finishes_norms({Memory::kKeyTiles, Memory::kValueTiles}) && sweep.normalize) {
+          through_norms(d, memory, step, worker.index);
+        } else {
+          sync_first_groups<Memory::kWorkers>();  // No one still reads these tiles, nor at last dP,
+                                                  // M or E.
+        }
+        worker.hand_over(d, i, in);
+      });
     } else {
       memory.middle_ring.release(step);
       wait_for(worker.E);
     }
+  }
+
+  /// dx = r (dy - (y'dy) y), where y = r x. Each worker has one tile of a row. (D15)
+  CW_DEVICE static void through_norms(KeyGradients& d, Shared& memory, int step, int index) {
+    const auto& in = memory.stages[memory.input_ring.slot(step)];
+    const Norms& r = memory.inverse_norms[memory.input_ring.slot(step)];
+    const auto Q = load(in.Q[index]);
+    const auto K = load(in.K[index]);
+    const auto share = [](const Accumulator& terms, Vector& sums) {
+      RowSums rows;
+      rows.add(terms);
+      rows.store(sums);
+    };
+    share(widen(Q) * d.Q, memory.along[index].q);
+    share(widen(K) * d.K, memory.along[index].k);
+    sync_first_groups<Memory::kWorkers>();  // The sums are whole, and all products have ended.
+    const auto along = [&](Vector Norms::* which) {
+      return make_tile([&](int i) {
+        float sum = 0;
+        for (const Norms& of_worker : memory.along) sum += (of_worker.*which).at_row(i);
+        return sum;
+      });
+    };
+    d.Q = r.q * (d.Q - along(&Norms::q) * widen(Q));
+    d.K = r.k * (d.K - along(&Norms::k) * widen(K));
   }
 
   /// Makes what each worker has stored visible to the products of all.

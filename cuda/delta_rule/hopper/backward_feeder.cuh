@@ -22,7 +22,7 @@ struct BackwardFeeder {
     } else if (warp == kGateWarp) {
       copy_scalars(steps);
     } else if (sweep.normalize) {
-      memory.input_ring.template normalize<true>(memory.stages, steps);
+      memory.input_ring.template normalize<true>(memory.stages, steps, memory.inverse_norms);
     }
   }
 

@@ -98,7 +98,9 @@ struct Block {
       unrolled<2>([&](int side) { worker.score_gradient(side, in, gates, terms); });
       sync_group();  // dP and M are whole.
       unrolled<Memory::kKeyTiles>([&](int p) {
-        worker.key_gradients(step, p, in, S, gates, terms);
+        const KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
+        sync_group();  // No one still reads these tiles of Q and K.
+        worker.hand_over(d, p, in);
         if constexpr (Memory::kPagesKeys) {
           sync_group();  // These tiles of dQ and dK are whole.
           store_keys(step, p);

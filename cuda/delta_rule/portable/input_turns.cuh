@@ -29,8 +29,8 @@ struct Preparer {
         },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
     if (sweep.normalize) {
-      normalize_rows(in.K, 0);
-      if constexpr (kQueries) normalize_rows(in.Q, 1);
+      normalize_rows(in.K);
+      if constexpr (kQueries) normalize_rows(in.Q);
     }
     sync_group();  // Both are whole.
   }

@@ -12,7 +12,7 @@ template <int kWarpRows>
 struct Rule : ColumnRule<kWarpRows, 2> {
   Call call;
 
-  CW_DEVICE void token(auto& S, Rule::Vectors& x, const Row& row, int column) const {
+  CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
     const Row keys{row.batch, row.token,
                    static_cast<int>(row.head) / static_cast<int>(call.group())};
     const float v = value_at(call.v, row, column);

@@ -35,6 +35,13 @@ CW_DEVICE Pair unpack(std::uint32_t word) {
   }
 }
 
+/// a b + c for each half of three words of bf16, rounded once.
+CW_DEVICE std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  std::uint32_t word = 0;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(word) : "r"(a), "r"(b), "r"(c));
+  return word;
+}
+
 CW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
 
 /// 2^x to about 22 bits, in one instruction. It is 0 below x = -126.

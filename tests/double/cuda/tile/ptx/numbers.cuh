@@ -23,6 +23,16 @@ Pair unpack(std::uint32_t word) {
   return {static_cast<float>(kValue(word & 0xffff)), static_cast<float>(kValue(word >> 16))};
 }
 
+inline std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  const auto half = [&](int shift) -> std::uint32_t {
+    const auto value = [shift](std::uint32_t word) {
+      return double{core::from_bfloat16(word >> shift & 0xffff)};
+    };
+    return core::to_bfloat16(value(a) * value(b) + value(c));
+  };
+  return half(0) | half(16) << 16;
+}
+
 inline float float_from_bits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 inline float fast_exp2(float x) { return x < -126 ? 0.0f : std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }

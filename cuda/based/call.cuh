@@ -32,11 +32,14 @@ struct FeatureMap {
   /// Feature f of a row of x, in the order of a state's rows.
   CW_DEVICE float feature(const Tokens& x, const Row& row, int f) const {
     const int K = static_cast<int>(x.width);
-    if (f <= K) return f == 0 ? 1.0f : factor * row.get(x, f - 1);
     // Solves f = row_of_pair(i, j). Under the root, 2 in place of 1 keeps clear of whole numbers.
-    const int j = static_cast<int>((std::sqrt(8.0f * static_cast<float>(f - 1 - K) + 2) - 1) / 2);
-    const int i = f - row_of_pair(0, j, K);
-    return (i == j ? square : 1.0f) * (factor * row.get(x, i)) * (factor * row.get(x, j));
+    const auto pair = static_cast<float>(larger(f - 1 - K, 0));
+    const int j = static_cast<int>((std::sqrt(8 * pair + 2) - 1) / 2);
+    const int i = f > K ? f - row_of_pair(0, j, K) : larger(f - 1, 0);
+    const float x_i = factor * row.get(x, i);
+    const float x_j = factor * row.get(x, j);
+    const float linear = f > 0 ? x_i : 1.0f;
+    return f > K ? (i == j ? square : 1.0f) * x_i * x_j : linear;
   }
 };
 

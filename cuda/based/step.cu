@@ -7,24 +7,23 @@
 namespace chunkwise::kernels::based {
 namespace {
 
-constexpr int kStepThreads = 512;
-constexpr int kMostFeatures = static_cast<int>(based_features(kChunkedK));
+constexpr int kStepStripes = 3;
 
-/// The threads for each column at V = 64, and at V = 128.
-constexpr int kManyStripes = 7;
-constexpr int kFewStripes = 3;
+/// The threads of a block at V = 64, and at V = 128.
+constexpr int kFewThreads = 224;
+constexpr int kMostThreads = 416;
 
-bool has_threads_for(const Call& call, int stripes) {
-  return stripes * (call.shape.V + 1) <= kStepThreads;
+bool is_enough(int threads, const Call& call) {
+  return kStepStripes * (call.shape.V + 1) <= threads;
 }
 
 /// Every column needs z, so a block takes them all.
-template <int kColumnStripes>
+template <int kBlockThreads>
 struct Rule {
-  static constexpr int kThreads = kStepThreads;
-  static constexpr int kStripes = kColumnStripes;
-  static constexpr int kRows = divide_up(kMostFeatures, kStripes);
-  using Vectors = float[2][kThreads / 2];
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kStripes = kStepStripes;
+  static constexpr int kRows = based_features(kChunkedK) / kStripes;
+  using Vectors = float[2][kThreads];
 
   Call call;
   FeatureMap query_map, key_map;
@@ -34,12 +33,12 @@ struct Rule {
 
   CW_DEVICE void token(auto& S, Vectors& x, const Row& row, int column) const {
     const int V = static_cast<int>(call.v.width);
-    const float v = column < V ? row.get(call.v, column) : 1.0f;
-    const bool is_query = thread_index() < kThreads / 2;
-    const int f = thread_index() % (kThreads / 2);
-    x[is_query ? 0 : 1][f] = f < features ? (is_query ? query_map.feature(call.q, row, f)
-                                                      : key_map.feature(call.k, row, f))
-                                          : 0.0f;
+    const float v = entry_or_zero(call.v, row, column) + (column == V ? 1.0f : 0.0f);
+    const int f = smaller(thread_index(), features - 1);
+    const float of_query = query_map.feature(call.q, row, f);
+    const float of_key = key_map.feature(call.k, row, f);
+    x[0][thread_index()] = f == thread_index() ? of_query : 0.0f;
+    x[1][thread_index()] = f == thread_index() ? of_key : 0.0f;
     sync_block();
 
     const auto& [phi_q, phi_k] = x;
@@ -56,19 +55,18 @@ struct Rule {
 }  // namespace
 
 bool step_fits(const Call& call) {
-  return call.shape.K <= kChunkedK && has_threads_for(call, kFewStripes);
+  return call.shape.K <= kChunkedK && is_enough(kMostThreads, call);
 }
 
 Launches step(const Call& call) {
   check_blocks(call.shape.N * call.shape.H);
   return [=](void* stream) {
     const auto F = static_cast<int>(based_features(call.shape.K));
-    const auto with = [&]<int kStripes>() {
-      launch_step(Rule<kStripes>{call, FeatureMap::of_queries(call), FeatureMap::of_keys(), F},
+    const auto with = [&]<int kThreads>() {
+      launch_step(Rule<kThreads>{call, FeatureMap::of_queries(call), FeatureMap::of_keys(), F},
                   call, 1, stream);
     };
-    has_threads_for(call, kManyStripes) ? with.operator()<kManyStripes>()
-                                        : with.operator()<kFewStripes>();
+    is_enough(kFewThreads, call) ? with.operator()<kFewThreads>() : with.operator()<kMostThreads>();
     clear_tails(call.sequences, {call.o, call.z}, stream);
   };
 }

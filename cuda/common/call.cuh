@@ -33,7 +33,7 @@ struct CommonCall {
   }
 
   /// Value heads, or PaTH's query heads, for each key head.
-  constexpr std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
+  std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
 };
 
 /// For arguments that have been validated. The two reasons are those of Workload.

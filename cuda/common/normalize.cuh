@@ -1,5 +1,8 @@
-// Normalizes the rows of a chunk where they landed, in shared memory. A warp takes a band of 16
-// rows, and a thread has a number for each of the two that it would hold of a tile.
+// Normalizes the rows of a chunk where they landed, in shared memory. When a warp's lanes take
+// consecutive rows, the swizzle keeps them in different banks.
+//
+// Unpacking the numbers would take most of the instructions, so bf16 is worked on as it is, two
+// numbers at a time. fp16 has not the range for that.
 #pragma once
 
 #include <cstdint>
@@ -10,64 +13,82 @@
 
 namespace chunkwise::kernels::inline CW_RUNG {
 
-/// x'x for the rows of a band. They are the diagonal of X X', which the tensor cores find in a
-/// tenth of the instructions that unpacking the numbers would take.
-template <class T, int kCount>
-CW_DEVICE Pair band_squares(const SharedTile<T> (&tiles)[kCount], int band) {
-  float upper[4] = {};
-  float lower[4] = {};
-  unrolled<4 * kCount>([&](int j) {
-    std::uint32_t X[4];
-    load_block<false>(X, tiles[j / 4], band, j % 4);
-    const std::uint32_t upper_rows[] = {X[0], X[2]};
-    const std::uint32_t lower_rows[] = {X[1], X[3]};
-    warp_multiply_add<T>(upper, X, upper_rows);
-    warp_multiply_add<T>(lower, X, lower_rows);
-  });
-  const int row = lane() / 4;
-  const int on_diagonal = 4 * row + row / 2;
-  return {shuffle(row % 2 == 0 ? upper[0] : upper[1], on_diagonal),
-          shuffle(row % 2 == 0 ? lower[2] : lower[3], on_diagonal)};
-}
-
-/// r = 1 / sqrt(x'x + epsilon). (D15)
-CW_DEVICE Pair inverse_norms(Pair squares) {
-  return {fast_rsqrt(squares.first + kNormEpsilon), fast_rsqrt(squares.second + kNormEpsilon)};
-}
-
-/// Both numbers of a word, times r. As a sum of two bf16, r is exact enough to spare unpacking
-/// them. fp16 has not the range for that.
+/// The sum of a piece's squares. In bf16 it is as exact as one of the numbers, and a row's errors
+/// average out.
 template <class T>
-CW_DEVICE std::uint32_t scale_word(std::uint32_t word, float r) {
+CW_DEVICE float squares_of(const Piece& x) {
   if constexpr (std::is_same_v<T, bf16>) {
-    const std::uint32_t high = pack<T>(r, r);
-    const float rest = r - unpack<T>(high).first;
-    return multiply_add_bf16(word, high, multiply_add_bf16(word, pack<T>(rest, rest), 0));
+    std::uint32_t sums = 0;
+    unrolled<4>([&](int i) { sums = multiply_add_bf16(x.pair[i], x.pair[i], sums); });
+    return unpack<T>(sums).first + unpack<T>(sums).second;
   } else {
-    return pack<T>(r * unpack<T>(word).first, r * unpack<T>(word).second);
+    float eight[8];
+    float sum = 0;
+    read_piece<T>(x, eight);
+    unrolled<8>([&](int i) { sum += eight[i] * eight[i]; });
+    return sum;
   }
 }
 
-template <class T, int kCount>
-CW_DEVICE void scale_band(SharedTile<T> (&tiles)[kCount], int band, Pair r) {
-  unrolled<2 * kCount>([&](int half) {  // Two loads in flight are all that there are registers for.
-    std::uint32_t X[2][4];
-    unrolled<2>([&](int j) { load_block<false>(X[j], tiles[half / 2], band, 2 * (half % 2) + j); });
-    if constexpr (!kHopper) sync_warp();
-    unrolled<2>([&](int j) {
-      unrolled<4>(
-          [&](int m) { X[j][m] = scale_word<T>(X[j][m], m % 2 == 0 ? r.first : r.second); });
-      store_block<false>(tiles[half / 2], band, 2 * (half % 2) + j, X[j]);
-    });
+/// r x, rounded once. For bf16, r is a sum of two.
+template <class T>
+CW_DEVICE Piece scaled(Piece x, float r) {
+  unrolled<4>([&](int i) {
+    std::uint32_t& word = x.pair[i];
+    if constexpr (std::is_same_v<T, bf16>) {
+      const std::uint32_t high = pack<T>(r, r);
+      const float rest = r - unpack<T>(high).first;
+      word = multiply_add_bf16(word, high, multiply_add_bf16(word, pack<T>(rest, rest), 0));
+    } else {
+      word = pack<T>(r * unpack<T>(word).first, r * unpack<T>(word).second);
+    }
   });
+  return x;
 }
 
-/// Returns the rows' r.
+/// r = 1 / sqrt(x'x + epsilon). (D15)
+CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(squares + kNormEpsilon); }
+
+/// These three are for a thread with few registers, which takes one row across the tiles.
 template <class T, int kCount>
-CW_DEVICE Pair normalize_band(SharedTile<T> (&tiles)[kCount], int band) {
-  const Pair r = inverse_norms(band_squares(tiles, band));
-  scale_band(tiles, band, r);
+CW_DEVICE float row_squares(const SharedTile<T> (&tiles)[kCount], int row) {
+  float squares = 0;
+#pragma unroll 1
+  for (int c = 0; c < 8 * kCount; c += 2) {
+    const Piece two[] = {piece(tiles[c / 8], row, c % 8), piece(tiles[c / 8], row, c % 8 + 1)};
+    squares += squares_of<T>(two[0]) + squares_of<T>(two[1]);
+  }
+  return squares;
+}
+
+template <class T, int kCount>
+CW_DEVICE void scale_row(SharedTile<T> (&tiles)[kCount], int row, float r) {
+#pragma unroll 1
+  for (int c = 0; c < 8 * kCount; c += 2) {
+    const Piece two[] = {piece(tiles[c / 8], row, c % 8), piece(tiles[c / 8], row, c % 8 + 1)};
+    unrolled<2>([&](int i) { piece(tiles[c / 8], row, c % 8 + i) = scaled<T>(two[i], r); });
+  }
+}
+
+/// Returns r.
+template <class T, int kCount>
+CW_DEVICE float normalize_row(SharedTile<T> (&tiles)[kCount], int row) {
+  const float r = inverse_norm(row_squares(tiles, row));
+  scale_row(tiles, row, r);
   return r;
+}
+
+/// All rows of two tiles, by a warpgroup that has the registers to load them at once.
+template <class T>
+CW_DEVICE void normalize_at_once(SharedTile<T> (&tiles)[2]) {
+  SharedTile<T>& tile = tiles[lane() / 16];
+  const int row = 16 * warp_in_group() + lane() % 16;
+  Piece x[8];
+  float squares = 0;
+  unrolled<8>([&](int c) { x[c] = piece(tile, row, c); });
+  unrolled<8>([&](int c) { squares += squares_of<T>(x[c]); });
+  const float r = inverse_norm(squares + shuffle_xor(squares, 16));
+  unrolled<8>([&](int c) { piece(tile, row, c) = scaled<T>(x[c], r); });
 }
 
 }  // namespace chunkwise::kernels::inline CW_RUNG

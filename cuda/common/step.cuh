@@ -125,6 +125,12 @@ void launch_step(const Rule& rule, const CommonCall& call, std::int64_t slices, 
          call.shape.N * call.shape.HV * slices, stream);
 }
 
+CW_DEVICE float entry_or_zero(const Tokens& tensor, const Row& row, int column) {
+  const int last = static_cast<int>(tensor.width) - 1;
+  const float entry = row.get(tensor, smaller(column, last));
+  return column <= last ? entry : 0.0f;
+}
+
 /// What a Rule declares whose keys have up to 32 kWarpRows entries. A thread holds 32 rows:
 /// with fewer, finding its place would take longer than moving them.
 template <int kWarpRows, int kVectors>
@@ -132,15 +138,27 @@ struct ColumnRule {
   static constexpr int kThreads = kColumnThreads;
   static constexpr int kStripes = kWarpRows;
   static constexpr int kRows = kWarp;
-  using Vectors = float[kVectors][kWarpRows * kWarp];
+  static constexpr int kLength = kWarpRows * kWarp;
+  using Vectors = float[kVectors][kLength];
 
   static constexpr int width() { return kThreads / kStripes; }
 
-  /// Warp i loads vector i.
-  CW_DEVICE static void load(Vectors& x, int i, const Tokens& tensor, const Row& row,
-                             float factor = 1, bool normalize = false) {
-    if (warp_in_block() != i) return;
-    load_vector(x[i], tensor, tensor.row(row.batch, row.token, row.head), normalize, factor);
+  /// This thread's entries of a vector. With no branch, the loads of all vectors fly together.
+  struct Entries {
+    float x[divide_up(kLength, kThreads)];
+
+    CW_DEVICE Entries(const Tokens& tensor, const Row& row) {
+      unrolled<divide_up(kLength, kThreads)>(
+          [&](int i) { x[i] = entry_or_zero(tensor, row, i * kThreads + thread_index()); });
+    }
+  };
+
+  CW_DEVICE static void share(Vectors& vectors, const Entries (&own)[kVectors]) {
+    unrolled<kVectors * divide_up(kLength, kThreads)>([&](int e) {
+      const int at = e / kVectors * kThreads + thread_index();
+      if (at < kLength) vectors[e % kVectors][at] = own[e % kVectors].x[e / kVectors];
+    });
+    sync_block();
   }
 };
 
@@ -157,11 +175,7 @@ Launches step_by_columns(const Call& call) {
   });
 }
 
-/// A column's entry of a token's values, and of its outputs.
-CW_DEVICE float value_at(const Tokens& v, const Row& row, int column) {
-  return row.get(v, smaller(column, static_cast<int>(v.width) - 1));
-}
-
+/// `S` is a Stripe.
 CW_DEVICE void write_output(const Tokens& o, const Row& row, int column, const auto& S, float out) {
   if (S.first_row == 0 && column < o.width) row.set(o, column, out);
 }

@@ -11,17 +11,13 @@ struct Rule : ColumnRule<kWarpRows, 4> {
   Call call;
 
   CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
-    const float v = value_at(call.v, row, column);
-    this->load(x, 0, call.q, row, call.scale());
-    this->load(x, 1, call.k, row);
-    this->load(x, 2, call.a, row);
-    this->load(x, 3, call.b, row);
-    sync_block();
+    const float v = entry_or_zero(call.v, row, column);
+    this->share(x, {{call.q, row}, {call.k, row}, {call.a, row}, {call.b, row}});
 
     const auto& [q, k, a, b] = x;
     S.write(b, S.read(a));  // (I1)
     S.write(k, v);
-    write_output(call.o, row, column, S, S.read(q));  // (I2)
+    write_output(call.o, row, column, S, call.scale() * S.read(q));  // (I2)
   }
 };
 

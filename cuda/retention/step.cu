@@ -13,16 +13,15 @@ struct Rule : ColumnRule<kWarpRows, 2> {
   Call call;
 
   CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
-    const float v = value_at(call.v, row, column);
+    const float v = entry_or_zero(call.v, row, column);
+    const typename Rule::Entries own[] = {{call.q, row}, {call.k, row}};
     const float gamma = std::exp(call.decays.log(row.head));
-    this->load(x, 0, call.q, row, call.scale());
-    this->load(x, 1, call.k, row);
-    sync_block();
+    this->share(x, own);
 
     const auto& [q, k] = x;
     S.scale(gamma);
-    S.write(k, v);                                    // (R1)
-    write_output(call.o, row, column, S, S.read(q));  // (R2)
+    S.write(k, v);                                                   // (R1)
+    write_output(call.o, row, column, S, call.scale() * S.read(q));  // (R2)
   }
 };
 

@@ -25,10 +25,10 @@ CW_DEVICE const Tile* stored(Transposed<Tile> view) {
 }
 
 /// A warp's 16 rows of a product, in 32 instructions. Each warp reads all of the right factor.
-template <bool kTransposeRight, class T>
+template <int kSteps, bool kTransposeRight, class T>
 CW_DEVICE void multiply_by_warps(Accumulator& sum, const Operand<T>& left,
                                  const SharedTile<T>& right) {
-  unrolled<16>([&](int block) {
+  unrolled<4 * kSteps>([&](int block) {
     const int depth = block / 4;
     const int column = block % 4;
     std::uint32_t pairs[4];
@@ -39,20 +39,21 @@ CW_DEVICE void multiply_by_warps(Accumulator& sum, const Operand<T>& left,
 }
 
 /// sum = left right, or sum += left right if `add`. Each factor is a SharedTile or its
-/// transposed(); the left one may be an Operand.
-template <class Left, class Right>
+/// transposed(); the left one may be an Operand. Only its first kDepth columns count.
+template <int kDepth = kTile, class Left, class Right>
 CW_DEVICE void multiply(Accumulator& sum, const Left& left, const Right& right, bool add = false) {
+  constexpr int kSteps = kDepth / 16;
   constexpr bool kInRegisters = requires { left.pair; };
   if constexpr (kHopper && kInRegisters) {
-    start_product<kIsTransposed<Right>>(sum, add, left, *stored(right));
+    start_product<kSteps, kIsTransposed<Right>>(sum, add, left, *stored(right));
   } else if constexpr (kHopper) {
-    start_product<kIsTransposed<Left>, kIsTransposed<Right>>(sum, add, *stored(left),
-                                                             *stored(right));
+    start_product<kSteps, kIsTransposed<Left>, kIsTransposed<Right>>(sum, add, *stored(left),
+                                                                     *stored(right));
   } else if constexpr (kInRegisters) {
     if (!add) sum = {};
-    multiply_by_warps<kIsTransposed<Right>>(sum, left, *stored(right));
+    multiply_by_warps<kSteps, kIsTransposed<Right>>(sum, left, *stored(right));
   } else {
-    multiply(sum, load(left), right, add);
+    multiply<kDepth>(sum, load(left), right, add);
   }
 }
 

@@ -103,9 +103,10 @@ CW_DEVICE Accumulator upper(const Accumulator& tile, bool with_diagonal = true) 
   return make_tile([&](int i) { return -past_diagonal(i) < reach ? tile.x[i] : 0.0f; });
 }
 
-/// 1 + x + x^2 / 2 of each element.
-CW_DEVICE Accumulator taylor(const Accumulator& x) {
-  return make_tile([&](int i) { return 1 + x.x[i] * (1 + 0.5f * x.x[i]); });
+/// 1 + x + x^2 / 2, where x is `factor` times each element.
+CW_DEVICE Accumulator taylor(const Accumulator& tile, float factor = 1) {
+  const float half_square = 0.5f * factor * factor;
+  return make_tile([&](int i) { return 1 + tile.x[i] * (factor + half_square * tile.x[i]); });
 }
 
 CW_DEVICE Accumulator low(const Accumulator& tile) { return lower(tile, true); }

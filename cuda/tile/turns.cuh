@@ -65,7 +65,7 @@ class ReadAhead {
   Numbers own_{};
 };
 
-/// What a kernel on this schedule declares. No SM has the shared memory for more than two blocks.
+/// What a kernel on this schedule declares. Two blocks can each have 255 registers a thread.
 struct InTurn {
   static constexpr int kThreads = kGroup;
   static constexpr int kBlocksPerSm = 2;

@@ -33,7 +33,7 @@ namespace chunkwise::cuda {
 /// The families of kernels. From the plainest to the fastest: recurrent, portable, hopper.
 enum class Rung : std::uint8_t {
   automatic,  ///< The fastest that can run the call.
-  recurrent,  ///< Token by token in float32 arithmetic. Any GPU, any type.
+  recurrent,  ///< Token by token in float32 arithmetic. Any type, and any GPU from sm_80 on.
   hopper,     ///< On the tensor cores of an sm_90 GPU. bfloat16 and float16.
   portable,   ///< On the tensor cores of any GPU from sm_80 on. bfloat16 and float16.
 };

@@ -62,7 +62,7 @@ struct Product {
     const Matrix right = read_tile(factors.right_tile, factors.transpose_right, factors.unpack);
     std::array<Row, kWarpRows> result{};
     for (int i = 0; i < kWarpRows; ++i) {
-      for (int m = 0; m < kTile; ++m) {
+      for (int m = 0; m < factors.depth; ++m) {
         for (int j = 0; j < kTile; ++j) result[i][j] += left[i][m] * right[m][j];
       }
     }

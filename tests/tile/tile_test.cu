@@ -163,6 +163,24 @@ struct Product {
   }
 };
 
+struct ShallowProduct {
+  CW_DEVICE static Accumulator of(const Accumulator& A, Bench<bf16>& bench) {
+    Accumulator sum;
+    multiply<16>(sum, bench.A, bench.B);
+    multiply<32>(sum, narrow<bf16>(A), bench.B, true);
+    wait_for(sum);
+    return sum;
+  }
+};
+
+struct SquarePlusItself {
+  CW_DEVICE static Accumulator of(const Accumulator& A, Bench<bf16>& /*bench*/) {
+    Operand<bf16> x = narrow<bf16>(A);
+    unrolled<16>([&](int i) { x.pair[i] = multiply_add_bf16(x.pair[i], x.pair[i], x.pair[i]); });
+    return widen(x);
+  }
+};
+
 struct Inverse {
   CW_DEVICE static Accumulator of(const Accumulator& N, Bench<bf16>& bench) {
     return invert_unit_lower(strictly_low(N), bench.scratch);
@@ -298,6 +316,22 @@ TEST_CASE("a tile can be transposed on its way in or out") {
 TEST_CASE("a product takes each factor either way round") {
   check_products<bf16>();
   check_products<fp16>();
+}
+
+TEST_CASE("a product may take only the first columns") {
+  const Matrix a = scrambled(3);
+  const Matrix counted = matrix_of([&](int i, int j) {
+    return a[kTile * i + j] * static_cast<float>(int{j < 16} + int{j < 32});
+  });
+  CHECK((probe<ShallowProduct>(a, scrambled(5)) == times(counted, scrambled(5))));
+}
+
+TEST_CASE("arithmetic on pairs of bf16 rounds once") {
+  const Matrix a = matrix_of([](int i, int j) { return (i - 32) * 8 + j % 8; });
+  CHECK((probe<SquarePlusItself>(a) == matrix_of([&](int i, int j) {
+           const double x = a[kTile * i + j];
+           return core::round_to(core::kBfloat16, x * x + x);
+         })));
 }
 
 TEST_CASE("rows and columns are summed") {

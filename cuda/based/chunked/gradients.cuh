@@ -6,8 +6,9 @@
 //                +--> scorer ------------- the rest of dx -----------------------+
 //
 // The carrier holds the state with a row for each feature, because here the product that reads it
-// sums over its columns. The scorer has the extra column. The chainers add the two parts of dx, and
-// leave it in x's place for the feeder. The labels are those of docs/based.md.
+// sums over its columns. One warp has the extra column, and hands it to the scorer. The chainers
+// add the two parts of dx, and leave it in x's place for the feeder. The labels are those of
+// docs/based.md.
 #pragma once
 
 #include "cuda/based/chunked/moments.cuh"
@@ -38,6 +39,7 @@ struct GradientMemory {
   FeatureTiles<T> d_features[kFeatureSlots];
   float scorers_dx[kFeatureSlots][kChunkedK][kTile + 4];  ///< Transposed.
   Extras extras[kStages];
+  SharedMoments<T> moments[kStages];
   Relay<kStages> input_ring;
   Relay<kFeatureSlots> feature_ring;
   Relay<kFeatureSlots> result_ring;
@@ -110,32 +112,38 @@ struct GradientRoles {
   }
 
   /// dx from within the chunk, and from the state's extra column.
-  CW_DEVICE void score(int step, Moments<T>& moments) const {
+  CW_DEVICE void score(int step) const {
     const auto& in = stage_at(step);
     const auto& extras = extras_at(step);
+    Accumulator dots;
+    Accumulator dP;
     memory.input_ring.wait_full(step);
-    const Block16<T> x = own_vectors(in.x);
-    const Accumulator dots = dots_of(x, in.y);
-    BlockSum dx = moments.slope_at(x);
-    unrolled<8>([&](int e) { dx.x[e] *= extras.given.at_row(e); });
-
-    const Accumulator dP = row_products(in.given, in.value);
-    const Accumulator dS = sweep.mask(make_tile([&](int i) {  // (B9)
-      const float slope = sweep.scale + sweep.scale * sweep.scale * dots.x[i];
-      return slope * (dP.x[i] + extras.given.at_row(i) * extras.value.at_column(i));
-    }));
-    unrolled<4>([&](int j) {  // (B11), (B12)
-      dx = Block16<T>::left(block_of(dS, j)).times(Block16<T>::template load<true>(in.y, j, 0), dx);
+    const BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
+    multiply<kChunkedK>(dots, in.x[0], transposed(in.y[0]));
+    multiply_rows(dP, in.given, in.value);
+    wait_for(dots, dP);
+    const Accumulator dS = make_tile([&](int i) {  // (B9)
+      return (sweep.scale + sweep.scale * sweep.scale * dots.x[i]) *
+             (dP.x[i] + extras.given.at_row(i) * extras.value.at_column(i));
     });
+    Accumulator dx;
+    multiply(dx, narrow<T>(sweep.mask(dS)), in.y[0]);  // (B11), (B12)
     memory.result_ring.wait_free(step);
+    wait_for(dx);
     auto& handed = memory.scorers_dx[memory.result_ring.slot(step)];
-    unrolled<8>([&](int e) { handed[column_of(e)][row_of(e)] = dx.x[e]; });
+    unrolled<8>([&](int e) {
+      handed[column_of(e)][row_of(e)] = dx.x[e] + extras.given.at_row(e) * slope.x[e];
+    });
     memory.result_ring.fill(step);
-
-    moments.add(in.y, extras.value);
-    fence_async();
-    memory.input_ring.release(step);
   }
+
+  CW_DEVICE auto& moments_at(int step) const {
+    return memory.moments[memory.input_ring.slot(step)];
+  }
+  CW_DEVICE void add_to(Moments<T>& moments, int step) const {
+    moments.add(stage_at(step).y, extras_at(step).value);
+  }
+  CW_DEVICE static State last_moments() { return {}; }
 
   CW_DEVICE void chain(int step, int token) const {
     const int slot = memory.result_ring.slot(step);

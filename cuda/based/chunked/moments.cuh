@@ -14,26 +14,42 @@
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
+/// The moments before a chunk, in shared memory, as each lane of a reading warp wants them.
+template <class T>
+struct SharedMoments {
+  alignas(16) Block16<T> M[kWarp];  ///< A right factor.
+  Quad m[4];
+  float c;
+
+  /// For this warp's 16 vectors x: the gradient of z, at `part` of the way from 0 to each.
+  CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor, float part = 1) const {
+    const Quad own_m = m[lane() % 4];
+    BlockSum slope = x.times(M[lane()]);
+    unrolled<8>([&](int e) {
+      slope.x[e] = factor * (own_m.x[e / 4 * 2 + e % 2] + part * factor * slope.x[e]);
+    });
+    return slope;
+  }
+
+  /// This lane's terms of z, for each of its two rows. Four lanes' add up to z. (B6)
+  CW_DEVICE Pair terms_of_z(const Block16<T>& x, float factor) const {
+    const BlockSum slope = slope_at(x, factor, 0.5f);
+    float terms[] = {c / 4, c / 4};
+    unrolled<4>([&](int matrix) {
+      const Pair two = unpack<T>(x.pair[0][matrix]);
+      terms[matrix % 2] += two.first * slope.x[2 * matrix] + two.second * slope.x[2 * matrix + 1];
+    });
+    return {terms[0], terms[1]};
+  }
+};
+
 /// This warp's 16 vectors of a chunk, as a left factor.
 template <class T>
 CW_DEVICE Block16<T> own_vectors(const SharedTile<T> (&x)[1]) {
   return Block16<T>::template load<false>(x, warp_in_group(), 0);
 }
 
-/// Their dot products with all of another chunk's. A product of tiles would be three parts padding.
-template <class T>
-CW_DEVICE Accumulator dots_of(const Block16<T>& x, const SharedTile<T> (&y)[1]) {
-  BlockSum blocks[4];
-  unrolled<4>([&](int j) { blocks[j] = x.times(Block16<T>::template load<true, true>(y, 0, j)); });
-  return make_tile([&](int i) { return blocks[i / 8].x[i % 8]; });
-}
-
-template <class T>
-CW_DEVICE Block16<T> all_ones() {
-  return Block16<T>::left({{1, 1, 1, 1, 1, 1, 1, 1}});
-}
-
-/// Each warp has the whole of it. x and y come as they are, and the sweep's maps scale them.
+/// One warp carries them. y comes as it is, and the sweep's map scales it.
 template <class T>
 class Moments {
  public:
@@ -46,9 +62,9 @@ class Moments {
     });
   }
 
-  /// One warp calls this.
   CW_DEVICE void store(const State& state) const {
     const State column = sweep_.extra_of(state);
+    sync_warp();  // The first state, which may be in the same place, has been read.
     if (lane() == 0) column.set(0, 0, c_);
     for_each_entry([&](int e, int i, int j, int row) {
       if (i == 0 && j < sweep_.K) column.set(1 + j, 0, m_.x[e]);
@@ -58,6 +74,7 @@ class Moments {
 
   /// (B7)
   CW_DEVICE void add(const SharedTile<T> (&y)[1], const Vector& w) {
+    const Block ones = Block::left({{1, 1, 1, 1, 1, 1, 1, 1}});
     BlockSum m;
     BlockSum M;
     unrolled<4>([&](int j) {
@@ -68,7 +85,7 @@ class Moments {
         w_y.pair[0][matrix] =
             pack<T>(weights.first * entries.first, weights.second * entries.second);
       });
-      m = all_ones<T>().times(w_y, m);
+      m = ones.times(w_y, m);
       M = Block::template load<false, true>(y, 0, j).times(w_y, M);
     });
     const float factor = sweep_.key_map.factor;
@@ -79,26 +96,10 @@ class Moments {
     });
   }
 
-  /// What each of the warp's vectors reads, in elements 0 and 2. (B6)
-  CW_DEVICE BlockSum read(const Block16<T>& x) const {
-    const BlockSum slope = slope_at(x, 0.5f);
-    BlockSum sums;
-    unrolled<2>([&](int h) {
-      const Pair left = unpack<T>(x.pair[0][h]);
-      const Pair right = unpack<T>(x.pair[0][2 + h]);
-      const float* const s = &slope.x[2 * h];
-      sums.x[2 * h] = c_ + sum_lanes<4>(left.first * s[0] + left.second * s[1] +
-                                        right.first * s[4] + right.second * s[5]);
-    });
-    return sums;
-  }
-
-  /// The gradient of that reading, at `part` of the way from 0 to each vector.
-  CW_DEVICE BlockSum slope_at(const Block16<T>& x, float part = 1) const {
-    const float factor = sweep_.query_map.factor;
-    BlockSum slope = x.times(Block::left(M_).as_right());
-    unrolled<8>([&](int e) { slope.x[e] = factor * (m_.x[e] + part * factor * slope.x[e]); });
-    return slope;
+  CW_DEVICE void publish(SharedMoments<T>& shared) const {
+    shared.M[lane()] = Block::left(M_).as_right();
+    if (lane() < 4) shared.m[lane()] = {{m_.x[0], m_.x[1], m_.x[4], m_.x[5]}};
+    if (lane() == 0) shared.c = c_;
   }
 
  private:

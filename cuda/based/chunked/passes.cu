@@ -90,9 +90,11 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     const Sweep backwards = sweeper.backwards(N);
     staged.copy_in(stream);
     sweeper.link(forwards, stream);
-    if (call.use_norm) {
-      launch_values({forwards, N.map, numerator.dz, true}, dtype, stream);
-      numerator.divide(call, staged.d_o, stream);  // (B8)
+    if (call.use_norm) {  // (B8)
+      const bool at_once = slices_of(call) == 1;
+      const Extended incoming{staged.d_o.map(), call.dz, 0};
+      launch_values({forwards, N.map, numerator.dz, true, at_once, incoming}, dtype, stream);
+      if (!at_once) numerator.divide(call, staged.d_o, stream);
     }
     launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);  // (B11)
     sweeper.link(backwards, stream);

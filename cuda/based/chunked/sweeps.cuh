@@ -50,6 +50,11 @@ struct ValueSweep : Sweep {
   ChunkMap out;
   Tokens z;        ///< Where to write the extra column's output, if anywhere.
   bool normalize;  ///< Whether to divide by that output.
+
+  /// If so, it does the work of Numerator::divide() too, and writes N and dz in place of o and z.
+  /// One block must have all the columns.
+  bool divides = false;
+  Extended incoming{};  ///< dO, and the caller's dz.
 };
 
 /// It reads the states in `carries`, and writes none.

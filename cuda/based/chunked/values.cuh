@@ -5,7 +5,8 @@
 //                +--> scorer -- P, 1 / z --+
 //
 // Q and K are the features of q and k. The carrier has 64 columns of the state, transposed as in
-// retention, and the scorer has the extra column. The labels are those of docs/based.md.
+// retention. One warp has the extra column, and hands it to the scorer with each chunk's inputs.
+// The labels are those of docs/based.md.
 #pragma once
 
 #include <cstdint>
@@ -13,18 +14,26 @@
 #include "cuda/based/chunked/moments.cuh"
 #include "cuda/linear/parallel.cuh"
 #include "cuda/tile/products.cuh"
+#include "cuda/tile/sums.cuh"
 #include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-template <class T>
+template <class T, bool kDivides>
 struct ValueMemory {
-  static constexpr int kStages = kHopper ? 4 : 1;
+  static constexpr int kHopperStages = kDivides ? 3 : 4;
+  static constexpr int kStages = kHopper ? kHopperStages : 1;
   static constexpr int kFeatureSlots = kHopper ? 2 : 1;
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[1];  ///< O takes its place.
+    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O or N takes its place.
+
+    CW_DEVICE auto& dO() { return V[1]; }
+  };
+
+  struct Extras {
+    Vector value, dz;
   };
 
   struct Features {
@@ -34,24 +43,27 @@ struct ValueMemory {
 
   Stage stages[kStages];
   Features features[kFeatureSlots];
-  Vector extra[kStages];
-  Vector divisors[kFeatureSlots];  ///< 1 / z.
+  Extras extras[kStages];
+  SharedMoments<T> moments[kStages];
+  Vector N_dot_o[kFeatureSlots][4];  ///< Each warp's share.
+  Vector divisors[kFeatureSlots];    ///< 1 / z.
   std::int16_t state_rows[kSlots];
   Relay<kStages> input_ring;
   Relay<kFeatureSlots> feature_ring;
   Task task;
 };
 
-template <class T>
+template <class T, bool kDivides>
 struct ValueRoles {
   using Tiles = Accumulator[kFeatureTiles];
 
   const ValueSweep& sweep;
   const Task& task;
-  ValueMemory<T>& memory;
+  ValueMemory<T, kDivides>& memory;
 
   CW_DEVICE int steps() const { return task.segment.chunks(); }
   CW_DEVICE int slot(int step) const { return memory.input_ring.slot(step); }
+  CW_DEVICE auto& stage_at(int step) const { return memory.stages[slot(step)]; }
   CW_DEVICE auto& features_at(int step) const {
     return memory.features[memory.feature_ring.slot(step)];
   }
@@ -72,7 +84,7 @@ struct ValueRoles {
   CW_DEVICE void featurize(int step) const {
     const int token = thread_index() % kTile;
     const bool is_query = thread_index() % kGroup >= kTile;
-    const auto& in = memory.stages[slot(step)];
+    const auto& in = stage_at(step);
     memory.input_ring.wait_full(step);
     memory.feature_ring.wait_free(step);
     if (!(is_query && sweep.summarize)) {
@@ -83,60 +95,94 @@ struct ValueRoles {
     memory.feature_ring.fill(step);
   }
 
-  CW_DEVICE void score(int step, Moments<T>& moments) const {
-    const auto& in = memory.stages[slot(step)];
+  CW_DEVICE void score(int step) const {
+    const auto& in = stage_at(step);
     memory.input_ring.wait_full(step);
-    memory.feature_ring.wait_free(step);
-    if (!sweep.summarize) {
-      const Block16<T> q = own_vectors(in.q);
-      const Accumulator P = sweep.mask(taylor(sweep.scale * dots_of(q, in.k)));  // (B5)
-      store(features_at(step).P, narrow<T>(P));
-      if (sweep.normalize || sweep.z.data) find_z(step, P, moments.read(q));
+    if (sweep.summarize) {
+      memory.feature_ring.wait_free(step);
+      return memory.feature_ring.fill(step);
     }
+    Accumulator dots;
+    const Pair earlier = moments_at(step).terms_of_z(own_vectors(in.q), sweep.query_map.factor);
+    multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
+    wait_for(dots);
+    const Operand<T> P = narrow<T>(sweep.mask(taylor(dots, sweep.scale)));  // (B5)
+    const Pair z = sweep.normalize || sweep.z.data ? find_z(P, earlier) : Pair{};
+
+    memory.feature_ring.wait_free(step);
+    store(features_at(step).P, P);
+    for_own_rows(z, [&](int t, float sum) {
+      divisors_at(step)[t] = fast_reciprocal(sum + linear::kNormalizerEpsilon);
+    });
     fence_async();
     memory.feature_ring.fill(step);
-    moments.add(in.k, memory.extra[slot(step)]);
-    fence_async();
-    memory.input_ring.release(step);
+    if (kDivides || !sweep.z.data || task.slice > 0) return;
+    const ChunkRows rows = sweep.rows_at(task, step);
+    for_own_rows(z, [&](int t, float sum) {
+      if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), sum);
+    });
   }
 
   /// Only a sweep forwards has a z, and there the extra values are 1. It sums P as it is rounded,
   /// so that a token's weights add up to 1. (B6)
-  CW_DEVICE void find_z(int step, const Accumulator& P, BlockSum z) const {
-    unrolled<4>([&](int j) { z = Block16<T>::left(block_of(P, j)).times(all_ones<T>(), z); });
-    if (lane() % 4 != 0) return;
-    const ChunkRows rows = sweep.rows_at(task, step);
-    unrolled<2>([&](int h) {
-      const int t = row_of(2 * h);
-      divisors_at(step)[t] = fast_reciprocal(z.x[2 * h] + linear::kNormalizerEpsilon);
-      if (sweep.z.data && task.slice == 0 && t < rows.count) {
-        sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), z.x[2 * h]);
-      }
-    });
+  CW_DEVICE static Pair find_z(const Operand<T>& P, Pair earlier) {
+    const Accumulator weights = widen(P);
+    float terms[] = {earlier.first, earlier.second, 0, 0};
+    for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
+    return {sum_lanes<4>(terms[0] + terms[2]), sum_lanes<4>(terms[1] + terms[3])};
+  }
+
+  CW_DEVICE static void for_own_rows(Pair z, const auto& f) {
+    if (lane() % 4 < 2) f(row_of(0) + 8 * (lane() % 2), lane() % 2 == 0 ? z.first : z.second);
   }
 
   CW_DEVICE void carry(int step, Tiles& S) const {
     const auto& features = features_at(step);
-    SharedTile<T>& values = memory.stages[slot(step)].V[0];
+    SharedTile<T>& values = stage_at(step).V[0][0];
     memory.input_ring.wait_full(step);
     const Operand<T> V = load(transposed(values));
     memory.feature_ring.wait_full(step);
-    if (sweep.summarize) {
+    if (!kDivides && sweep.summarize) {
       multiply_add(S, V, features.K);
       wait_for(S);
     } else {
       Accumulator O;
       multiply(O, V, transposed(features.P));  // (B6)
-      unrolled<kFeatureTiles>(
-          [&](int p) { multiply_add(O, narrow<T>(S[p]), transposed(features.Q[p])); });
+      multiply_add(O, narrow<T>(S[0]), transposed(features.Q[0]));
+      multiply_add(O, narrow<T>(S[1]), transposed(features.Q[1]));
+      multiply<kUsedSlots % kTile>(O, narrow<T>(S[2]), transposed(features.Q[2]), true);
       multiply_add(S, V, features.K);  // (B7)
       wait_for<kFeatureTiles>(O);
-      store(transposed(values), narrow<T>(sweep.normalize ? O * divisors_at(step) : O));
-      fence_async();
+      if (sweep.normalize) O = O * divisors_at(step);
+      if constexpr (kDivides) {
+        divide(step, O);
+      } else {
+        store(transposed(values), narrow<T>(O));
+        fence_async();
+      }
       wait_for(S);
     }
     memory.feature_ring.release(step);
     memory.input_ring.release(step);  // The feeder may now store O.
+  }
+
+  /// N = dO / z, and dz less N'o. That is of the rounded N, so that it cancels the mean of v. (B8)
+  CW_DEVICE void divide(int step, const Accumulator& O) const {
+    auto& in = stage_at(step);
+    auto& N_dot_o = memory.N_dot_o[memory.feature_ring.slot(step)];
+    const Operand<T> N = narrow<T>(widen(load(transposed(in.dO()[0]))) * divisors_at(step));
+    store(transposed(in.V[0][0]), N);
+    N_dot_o[warp_in_group()].pairs[lane()] = warp_column_sums(widen(N) * O);
+    fence_async();
+    sync_group();  // The sums are whole.
+    if (warp_in_group() != step % 4) return;
+    write_scalars(sweep.z, sweep.rows_at(task, step), task.head,
+                  memory.extras[slot(step)].dz.pairs[lane()] - sum_vectors(N_dot_o));
+  }
+
+  CW_DEVICE auto& moments_at(int step) const { return memory.moments[slot(step)]; }
+  CW_DEVICE void add_to(Moments<T>& moments, int step) const {
+    moments.add(stage_at(step).k, memory.extras[slot(step)].value);
   }
 
   CW_DEVICE void load_state(Tiles& S) const {
@@ -149,9 +195,8 @@ struct ValueRoles {
     if (last.data) for_each_entry(S, [&](float x, int f, int row) { last.set(f, row, x); });
   }
 
-  CW_DEVICE void store_moments(const Moments<T>& moments) const {
-    sync_group();  // All have read the first state, which may be in the same place.
-    if (task.slice == 0 && warp_in_group() == 0) moments.store(sweep.last_state(task));
+  CW_DEVICE State last_moments() const {
+    return task.slice == 0 ? sweep.last_state(task) : State{};
   }
 
   /// Calls f(element, its row of the state, its row of the tile).
@@ -164,28 +209,36 @@ struct ValueRoles {
   }
 
   CW_DEVICE void load_stage(int step) const {
-    auto& in = memory.stages[slot(step)];
+    auto& in = stage_at(step);
     const ChunkRows rows = sweep.rows_at(task, step);
     auto&& landed = memory.input_ring.landing(step);
     sweep.key.load(in.k, rows, task.head, 0, landed);
     if (!sweep.summarize) sweep.query.load(in.q, rows, task.head, 0, landed);
+    if constexpr (kDivides) sweep.incoming.map.load(in.dO(), rows, task.head, 0, landed);
     wait_for_stores();  // O has left V's place.
-    sweep.value.map.load(in.V, rows, task.head, task.slice, landed);
+    sweep.value.map.load(in.V[0], rows, task.head, task.slice, landed);
     memory.input_ring.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
     if (sweep.summarize) return;
-    sweep.out.store(memory.stages[slot(step)].V, sweep.rows_at(task, step), task.head, task.slice);
+    sweep.out.store(stage_at(step).V[0], sweep.rows_at(task, step), task.head, task.slice);
   }
+
+  struct ExtraPairs {
+    Pair value, dz;
+  };
 
   /// One warp calls these two.
-  CW_DEVICE Pair read_extras(int step) const {
-    return sweep.value.read_extra(sweep.rows_at(task, step), task.head);
+  CW_DEVICE ExtraPairs read_extras(int step) const {
+    const ChunkRows rows = sweep.rows_at(task, step);
+    return {sweep.value.read_extra(rows, task.head),
+            kDivides ? sweep.incoming.read_extra(rows, task.head) : Pair{}};
   }
 
-  CW_DEVICE void write_extras(int step, Pair extra) const {
-    memory.extra[slot(step)].pairs[lane()] = extra;
+  CW_DEVICE void write_extras(int step, const ExtraPairs& pairs) const {
+    memory.extras[slot(step)].value.pairs[lane()] = pairs.value;
+    memory.extras[slot(step)].dz.pairs[lane()] = pairs.dz;
   }
 };
 

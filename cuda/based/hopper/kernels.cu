@@ -30,33 +30,47 @@ struct Prefetching {
   }
 };
 
-/// The last warpgroup. A read from global memory takes about as long as a chunk, so several warps
-/// take turns at the extra columns.
-template <int kExtraWarps, int kStages, class Roles>
+/// The last warpgroup: a warp that copies, one with the moments, and two that take turns at reading
+/// the extra columns, which takes about as long as a chunk.
+template <class T, int kStages, class Roles>
 CW_DEVICE void feed(Ring<kStages>& ring, const Roles& roles, int ahead) {
-  static_assert(kStages % kExtraWarps == 0, "each warp needs slots of its own");
   const int warp = warp_role();
-  if (warp == 0 && elect_one()) circulate(ring, roles.steps(), Prefetching<Roles>{roles, ahead});
-  if (warp == 0 || warp > kExtraWarps) return;
-  for (int step = warp - 1; step < roles.steps(); step += kExtraWarps) {
-    const auto extras = roles.read_extras(step);
-    ring.wait_free(step);
-    roles.write_extras(step, extras);
-    ring.fill(step);
+  const int steps = roles.steps();
+  if (warp == 0) {
+    if (elect_one()) circulate(ring, steps, Prefetching<Roles>{roles, ahead});
+  } else if (warp == 1) {
+    Moments<T> moments(roles.sweep, roles.sweep.first_state(roles.task));
+    for (int step = 0; step < steps; ++step) {
+      ring.wait_free(step);
+      moments.publish(roles.moments_at(step));
+      ring.fill(step);
+      ring.wait_full(step);
+      roles.add_to(moments, step);
+      fence_async();
+      ring.release(step);
+    }
+    moments.store(roles.last_moments());
+  } else {
+    for (int step = warp - 2; step < steps; step += 2) {
+      const auto extras = roles.read_extras(step);
+      ring.wait_free(step);
+      roles.write_extras(step, extras);
+      ring.fill(step);
+    }
   }
 }
 
-template <class T>
+template <class T, bool kDivides>
 struct Values : SideBySide {
-  using Shared = ValueMemory<T>;
+  using Shared = ValueMemory<T, kDivides>;
 
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kDivides> roles{sweep, memory.task, memory};
     const int group = group_index();
     if (thread_index() == 0) {
-      memory.input_ring.init(1 + kWarp, 2 * kGroup);  // The carrier and the scorer.
+      memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
       memory.feature_ring.init(2 * kGroup, kGroup);
     }
     if (group == 0) roles.set_up();
@@ -70,16 +84,14 @@ struct Values : SideBySide {
       for (int step = 0; step < steps; ++step) roles.carry(step, S);
       roles.store_state(S);
     } else if (group == 1) {
-      set_registers<Values, 120>();
-      Moments<T> moments(sweep, sweep.first_state(memory.task));
-      for (int step = 0; step < steps; ++step) roles.score(step, moments);
-      roles.store_moments(moments);
+      set_registers<Values, 104>();
+      for (int step = 0; step < steps; ++step) roles.score(step);
     } else if (group == 2) {
-      set_registers<Values, 96>();
+      set_registers<Values, 80>();
       for (int step = 0; step < steps; ++step) roles.featurize(step);
     } else {
-      set_registers<Values, 48>();
-      feed<2>(memory.input_ring, roles, ahead);
+      set_registers<Values, 80>();
+      feed<T>(memory.input_ring, roles, ahead);
     }
   }
 };
@@ -94,7 +106,7 @@ struct Gradients : SideBySide {
     const GradientRoles<T> roles{sweep, memory.task, memory};
     const int group = group_index();
     if (thread_index() == 0) {
-      memory.input_ring.init(1 + kWarp, 2 * kGroup + kTile);  // Carrier, scorer and chainers.
+      memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup + kTile);  // Also the chainers.
       memory.feature_ring.init(kTile, kGroup);
       memory.result_ring.init(2 * kGroup, kTile);
     }
@@ -103,23 +115,22 @@ struct Gradients : SideBySide {
 
     const int steps = roles.steps();
     if (group == 0) {
-      set_registers<Gradients, 240>();
+      set_registers<Gradients, 232>();
       Accumulator S[kFeatureTiles];
       roles.load_state(S);
       for (int step = 0; step < steps; ++step) roles.carry(step, S);
     } else if (group == 1) {
-      set_registers<Gradients, 136>();
-      Moments<T> moments(sweep, sweep.first_state(memory.task));
-      for (int step = 0; step < steps; ++step) roles.score(step, moments);
+      set_registers<Gradients, 120>();
+      for (int step = 0; step < steps; ++step) roles.score(step);
     } else if (group == 2) {
-      set_registers<Gradients, 96>();
+      set_registers<Gradients, 88>();
       const int token = thread_index() % kTile;
       for (int step = 0; step < steps; ++step) {
         warp_in_group() < 2 ? roles.featurize(step, token) : roles.chain(step, token);
       }
     } else {
-      set_registers<Gradients, 40>();
-      feed<3>(memory.input_ring, roles, ahead);
+      set_registers<Gradients, 72>();
+      feed<T>(memory.input_ring, roles, ahead);
     }
   }
 };
@@ -127,7 +138,10 @@ struct Gradients : SideBySide {
 }  // namespace
 
 void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() { launch(Values<T>{{}, sweep}, sweep.blocks(), stream); });
+  with_type(dtype, [&]<class T>() {
+    if (sweep.divides) return launch(Values<T, true>{{}, sweep}, sweep.blocks(), stream);
+    launch(Values<T, false>{{}, sweep}, sweep.blocks(), stream);
+  });
 }
 
 void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {

@@ -6,41 +6,45 @@
 namespace chunkwise::kernels::based::portable {
 namespace {
 
-/// Calls work(step) once each chunk's tiles and extra columns are there.
-template <class Roles, class Work>
+/// Calls work(step) once each chunk's tiles, extra columns and moments are there. The last warp
+/// carries those.
+template <class T, class Roles, class Work>
 CW_DEVICE void go_through(const Roles& roles, const Work& work) {
-  ReadAhead<decltype(roles.read_extras(0))> extras;
+  const bool has_moments = warp_role() == 3;
+  Moments<T> moments(roles.sweep, has_moments ? roles.sweep.first_state(roles.task) : State{});
+  ReadAhead<typename Roles::ExtraPairs> extras;
   take_turns<1>(roles.steps(), roles, [&](int step) {
     extras.at(
         step, roles.steps(), [&](int at) { return roles.read_extras(at); },
         [&](const auto& own) { roles.write_extras(step, own); });
+    if (has_moments) moments.publish(roles.moments_at(step));
     sync_group();
+    if (has_moments) roles.add_to(moments, step);
     work(step);
   });
+  if (has_moments) moments.store(roles.last_moments());
 }
 
-template <class T>
+template <class T, bool kDivides>
 struct Values : InTurn {
-  using Shared = ValueMemory<T>;
+  using Shared = ValueMemory<T, kDivides>;
 
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kDivides> roles{sweep, memory.task, memory};
     roles.set_up();
     if (!take_task(sweep, memory.task)) return;
 
     Accumulator S[kFeatureTiles];
     roles.load_state(S);
-    Moments<T> moments(sweep, sweep.first_state(memory.task));
-    go_through(roles, [&](int step) {
+    go_through<T>(roles, [&](int step) {
       roles.featurize(step);
-      roles.score(step, moments);
+      roles.score(step);
       sync_group();  // Q, K, P and z are whole.
       roles.carry(step, S);
     });
     roles.store_state(S);
-    roles.store_moments(moments);
   }
 };
 
@@ -57,11 +61,10 @@ struct Gradients : InTurn {
 
     Accumulator S[kFeatureTiles];
     roles.load_state(S);
-    Moments<T> moments(sweep, sweep.first_state(memory.task));
     const int token = thread_index();
-    go_through(roles, [&](int step) {
+    go_through<T>(roles, [&](int step) {
       if (token < kTile) roles.featurize(step, token);
-      roles.score(step, moments);
+      roles.score(step);
       sync_group();  // Y is whole.
       roles.carry(step, S);
       sync_group();  // Both parts of dx are whole.
@@ -73,7 +76,10 @@ struct Gradients : InTurn {
 }  // namespace
 
 void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() { launch(Values<T>{{}, sweep}, sweep.blocks(), stream); });
+  with_type(dtype, [&]<class T>() {
+    if (sweep.divides) return launch(Values<T, true>{{}, sweep}, sweep.blocks(), stream);
+    launch(Values<T, false>{{}, sweep}, sweep.blocks(), stream);
+  });
 }
 
 void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {

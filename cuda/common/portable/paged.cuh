@@ -7,7 +7,6 @@
 
 #include "cuda/common/normalize.cuh"
 #include "cuda/common/portable/copies.cuh"
-#include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::inline portable {
 
@@ -47,14 +46,15 @@ struct ChunkSource {
   ChunkRows rows;
   int head;
   int first_tile = 0;
-  bool normalizes = false;
-  Pair r{};  ///< Of this thread's rows, if so.
+  int normalizers = -1;  ///< Which half of the warpgroup normalizes the rows, if either does.
+  float squares = 0;     ///< Of this thread's row.
 
   CW_DEVICE void load(auto& page, int p) const {
     map.load(page, rows, head, first_tile + p, Together{});
     land();
-    if (!normalizes) return;
-    scale_band(page, warp_in_group(), r);
+    if (normalizers < 0) return;
+    if (thread_index() / kTile == normalizers)
+      scale_row(page, thread_index() % kTile, inverse_norm(squares));
     sync_group();  // The rows are ready.
   }
 };
@@ -62,24 +62,22 @@ struct ChunkSource {
 template <class T, int kCount>
 using PagedChunk = Paged<T, kCount, ChunkSource>;
 
-/// From now on the chunk's rows come normalized.
+/// From now on the chunk's rows come normalized. One half of the warpgroup does that.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk) {
-  Pair squares{};
+CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
 #pragma unroll 1
   for (int p = 0; p < kCount; ++p) {
     chunk[p];
-    squares = squares + band_squares(chunk.page, warp_in_group());
+    chunk.source.squares += row_squares(chunk.page, thread_index() % kTile);
   }
-  chunk.source.r = inverse_norms(squares);
-  chunk.source.normalizes = true;
+  chunk.source.normalizers = half;
   chunk.held = -1;
 }
 
 /// The same for a chunk that is all there.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount]) {
-  normalize_band(chunk, warp_in_group());
+CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
+  if (thread_index() / kTile == half) normalize_row(chunk, thread_index() % kTile);
 }
 
 }  // namespace chunkwise::kernels::inline portable

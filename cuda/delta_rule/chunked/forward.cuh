@@ -1,4 +1,5 @@
-// The chunked forward pass, role by role. Only q, k, v, beta, g and o touch global memory.
+// The chunked forward pass, role by role. Nothing between its inputs and its results goes through
+// global memory.
 //
 //     feeder ---- Q, K, V, gates ----> solver ---- T, P ----> carriers ---- O ----> feeder
 //

@@ -17,7 +17,7 @@ struct Backward {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(sweep.normalize, Memory::kWorkers * kGroup);
+      memory.input_ring.init(sweep.normalize ? kTile : 0, Memory::kWorkers * kGroup);
       memory.middle_ring.init(1 + kWarp, Memory::kWorkers * kGroup);
     }
     if (!take_task(sweep, memory.task)) return;

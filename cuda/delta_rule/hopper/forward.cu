@@ -60,14 +60,16 @@ struct Feeder {
       }
     } else if (warp < kGateWarp + gate_warps()) {
       prepare_gates(warp - kGateWarp);
-    } else if (sweep.normalize) {
+    } else if (normalizes()) {
       memory.input_ring.template normalize<Memory::kOutputs>(memory.stages, task.segment.chunks());
     }
   }
 
+  CW_DEVICE bool normalizes() const { return sweep.normalize && !Memory::kCarriersNormalize; }
+
   /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
   /// it. Each must then have slots of its own, to see every phase of their barriers.
-  CW_DEVICE int gate_warps() const { return Memory::kStages % 3 == 0 && !sweep.normalize ? 3 : 1; }
+  CW_DEVICE int gate_warps() const { return Memory::kStages % 3 == 0 && !normalizes() ? 3 : 1; }
 
   CW_DEVICE void prepare_gates(int first) const {
     for (int chunk = first; chunk < task.segment.chunks(); chunk += gate_warps()) {
@@ -89,7 +91,8 @@ struct Forward {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(sweep.normalize, Memory::kCarriers * kGroup);
+      memory.input_ring.init(sweep.normalize ? Memory::kNormalizers : 0,
+                             Memory::kCarriers * kGroup);
       memory.factor_ring.init(kGroup, Memory::kCarriers * kGroup);
     }
     if (!take_task(sweep, memory.task)) return;
@@ -112,12 +115,25 @@ struct Forward {
     Carrier<Memory> carrier{sweep, memory, tile, {}};
     carrier.part().load(carrier.S);
     const int chunks = memory.task.segment.chunks();
+    for (int chunk = 0; chunk < 2; ++chunk) normalize(memory, tile, chunk, chunks);
     for (int chunk = 0; chunk < chunks; ++chunk) {
       carrier.step(chunk,
                    Keeper{sweep.checkpoints, memory.task, memory.checkpoint[tile], chunk, tile});
+      normalize(memory, tile, chunk + 2, chunks);  // The solver is at the chunk between.
     }
     carrier.finish();
     wait_for_own_rows();
+  }
+
+  /// One carrier takes K, and the other Q.
+  CW_DEVICE void normalize(Shared& memory, int tile, int chunk, int chunks) const {
+    if constexpr (Memory::kCarriersNormalize) {
+      if (!sweep.normalize || chunk >= chunks) return;
+      memory.input_ring.while_raw(chunk, [&](int slot) {
+        auto& in = memory.stages[slot];
+        if (tile == 0 || Memory::kOutputs) normalize_at_once(tile == 0 ? in.K : in.Q);
+      });
+    }
   }
 
   CW_DEVICE void solve(Shared& memory, int first_chunk) const {

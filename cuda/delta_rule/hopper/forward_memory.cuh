@@ -31,6 +31,10 @@ struct ForwardMemory {
   static constexpr int kCarriers = kValueTiles;
   static constexpr int kSolvers = 3 - kCarriers;
 
+  /// Two of the feeder's warps would be the slowest role, where two carriers have time to spare.
+  static constexpr bool kCarriersNormalize = kCarriers == 2;
+  static constexpr int kNormalizers = kCarriersNormalize ? kCarriers * kGroup : kTile;
+
   static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles);
   static constexpr int kCarrierRegisters = kBudget.carrier_registers;
   static constexpr int kSolverRegisters = kBudget.solver_registers;

@@ -4,7 +4,7 @@
 //
 //     warp 0       one lane starts every load and store
 //     warp 1       turns beta and g into Gates
-//     warps 2, 3   normalize q and k, if the call asks for that
+//     warps 2, 3   normalize q and k, if the call asks for that and no one else does it
 #pragma once
 
 #include "cuda/common/normalize.cuh"
@@ -24,8 +24,8 @@ struct Norms {
 template <int kStages>
 class InputRing : public Ring<kStages> {
  public:
-  CW_DEVICE void init(bool normalize, int consumers) {
-    Ring<kStages>::init(1 + kWarp + (normalize ? kTile : 0), consumers);
+  CW_DEVICE void init(int normalizers, int consumers) {
+    Ring<kStages>::init(1 + kWarp + normalizers, consumers);
     raw_.init(1, 1);
   }
 
@@ -40,25 +40,27 @@ class InputRing : public Ring<kStages> {
     this->fill(item);
   }
 
+  /// Calls f(slot) between an item's q and k landing and its being full. Each normalizer does this.
+  template <class Function>
+  CW_DEVICE void while_raw(int item, const Function& f) {
+    raw_.wait_full(item);
+    f(this->slot(item));
+    fence_async();
+    this->fill(item);
+  }
+
   /// All the work of warps 2 and 3. A stage has arrays of tiles called Q and K. If there are
-  /// `norms`, one for each stage, it leaves them there.
+  /// `norms`, one for each stage, it leaves each row's r there.
   template <bool kQueries, class Stage>
   CW_DEVICE void normalize(Stage (&stages)[kStages], int items, Norms* norms = nullptr) {
+    const int row = thread_index() % kTile;
     for (int item = 0; item < items; ++item) {
-      const int slot = this->slot(item);
-      raw_.wait_full(item);
-#pragma unroll 1
-      for (int i = warp_role() % 2; i < (kQueries ? 8 : 4); i += 2) {
-        const int band = i % 4;
-        const Pair r = normalize_band(i < 4 ? stages[slot].K : stages[slot].Q, band);
-        if (norms && lane() % 4 == 0) {
-          Vector& kept = i < 4 ? norms[slot].k : norms[slot].q;
-          kept[16 * band + lane() / 4] = r.first;
-          kept[16 * band + lane() / 4 + 8] = r.second;
-        }
-      }
-      fence_async();
-      this->fill(item);
+      while_raw(item, [&](int slot) {
+        const float r_k = normalize_row(stages[slot].K, row);
+        const float r_q = kQueries ? normalize_row(stages[slot].Q, row) : 0;
+        if (norms) norms[slot].k[row] = r_k;
+        if (norms) norms[slot].q[row] = r_q;
+      });
     }
   }
 

@@ -29,8 +29,8 @@ struct Preparer {
         },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
     if (sweep.normalize) {
-      normalize_rows(in.K);
-      if constexpr (kQueries) normalize_rows(in.Q);
+      normalize_rows(in.K, 0);
+      if constexpr (kQueries) normalize_rows(in.Q, 1);
     }
     sync_group();  // Both are whole.
   }

@@ -11,21 +11,29 @@ namespace {
 template <int kWarpRows>
 struct Rule : ColumnRule<kWarpRows, 2> {
   Call call;
+  int group = static_cast<int>(call.group());
 
   CW_DEVICE void token(auto& S, auto& x, const Row& row, int column) const {
-    const Row keys{row.batch, row.token,
-                   static_cast<int>(row.head) / static_cast<int>(call.group())};
-    const float v = value_at(call.v, row, column);
+    const Row keys{row.batch, row.token, static_cast<int>(row.head) / group};
+    const float v = entry_or_zero(call.v, row, column);
     const float beta = row.get(call.beta);
-    const float g = call.gated ? row.get(call.g) : 0.0f;
-    this->load(x, 0, call.q, keys, call.scale(), call.normalize);
-    this->load(x, 1, call.k, keys, 1, call.normalize);
-    sync_block();
+    const float g = row.get(call.gated ? call.g : call.beta);  // A branch would wait for the loads.
+    this->share(x, {{call.q, keys}, {call.k, keys}});
 
     const auto& [q, k] = x;
-    S.scale(std::exp(g));
-    S.write(k, beta * (v - S.read(k)));               // (D1), (D2)
-    write_output(call.o, row, column, S, S.read(q));  // (D3)
+    const float r_k = inverse_norm(k);
+    const float r_q = inverse_norm(q);
+    if (call.gated) S.scale(std::exp(g));
+    S.write(k, r_k * beta * (v - r_k * S.read(k)));                        // (D1), (D2)
+    write_output(call.o, row, column, S, call.scale() * r_q * S.read(q));  // (D3)
+  }
+
+  /// (D15)
+  CW_DEVICE float inverse_norm(const float* x) const {
+    if (!call.normalize) return 1;
+    float squares = 0;
+    unrolled<kWarpRows>([&](int i) { squares += x[kWarp * i + lane()] * x[kWarp * i + lane()]; });
+    return fast_rsqrt(sum_lanes(squares) + kNormEpsilon);
   }
 };
 

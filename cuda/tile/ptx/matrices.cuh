@@ -114,15 +114,16 @@ CW_DEVICE void open_product(Accumulator& sum, bool add) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-/// Starts sum = left right, or sum += left right, with `left` in registers.
-template <bool kTransposeRight, class T>
+/// Starts sum = left right, or sum += left right, with `left` in registers. It sums over the
+/// first 16 kSteps columns of `left`.
+template <int kSteps, bool kTransposeRight, class T>
 CW_DEVICE void start_product(Accumulator& sum, bool add, Operand<T> left,
                              const SharedTile<T>& right) {
 #pragma unroll
-  for (int i = 0; i < 16; ++i) asm volatile("" : "+r"(left.pair[i]));
+  for (int i = 0; i < 4 * kSteps; ++i) asm volatile("" : "+r"(left.pair[i]));
   open_product(sum, add);
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
+  for (int step = 0; step < kSteps; ++step) {
     const std::uint32_t* a = &left.pair[4 * step];
     CW_WGMMA("{%33,%34,%35,%36}, %37, add, 1, 1, %38", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
              "l"(describe<!kTransposeRight>(&right, step)), "n"(int{!kTransposeRight}))
@@ -131,12 +132,12 @@ CW_DEVICE void start_product(Accumulator& sum, bool add, Operand<T> left,
 }
 
 /// The same, with `left` in shared memory.
-template <bool kTransposeLeft, bool kTransposeRight, class T>
+template <int kSteps, bool kTransposeLeft, bool kTransposeRight, class T>
 CW_DEVICE void start_product(Accumulator& sum, bool add, const SharedTile<T>& left,
                              const SharedTile<T>& right) {
   open_product(sum, add);
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
+  for (int step = 0; step < kSteps; ++step) {
     CW_WGMMA("%33, %34, add, 1, 1, %35, %36", "l"(describe<kTransposeLeft>(&left, step)),
              "l"(describe<!kTransposeRight>(&right, step)), "n"(int{kTransposeLeft}),
              "n"(int{!kTransposeRight}))

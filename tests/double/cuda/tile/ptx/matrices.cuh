@@ -19,6 +19,7 @@ struct ProductPart {
   bool transpose_left;
   const void* right_tile;
   bool transpose_right;
+  int depth;
 };
 
 void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_t* right,
@@ -52,17 +53,17 @@ void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_
 
 inline void pin(Accumulator& /*tile*/) {}
 
-template <bool kTransposeRight, class T>
+template <int kSteps, bool kTransposeRight, class T>
 void start_product(Accumulator& sum, bool add, Operand<T> left, const SharedTile<T>& right) {
   host_double::start_product(
-      {&sum, add, unpack<T>, left.pair, nullptr, false, &right, kTransposeRight});
+      {&sum, add, unpack<T>, left.pair, nullptr, false, &right, kTransposeRight, 16 * kSteps});
 }
 
-template <bool kTransposeLeft, bool kTransposeRight, class T>
+template <int kSteps, bool kTransposeLeft, bool kTransposeRight, class T>
 void start_product(Accumulator& sum, bool add, const SharedTile<T>& left,
                    const SharedTile<T>& right) {
   host_double::start_product(
-      {&sum, add, unpack<T>, nullptr, &left, kTransposeLeft, &right, kTransposeRight});
+      {&sum, add, unpack<T>, nullptr, &left, kTransposeLeft, &right, kTransposeRight, 16 * kSteps});
 }
 
 template <int kRunning>

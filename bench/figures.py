@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from plots import Panel, Point, Series, draw
+from plots import Panel, Point, Series, draw, notice
 from results import PASSES, Run
+from tables import UNMEASURED, delta_rungs
 
 # Such as length/iplr/T512/forward, or crossover/based/T512/parallel/forward.
 AT_LENGTH = re.compile(rf"(length|crossover)/(\w+)/T([1-9]\d*)/(?:(\w+)/)?({'|'.join(PASSES)})")
@@ -59,6 +60,21 @@ def roofline(label: str, run: Run) -> str | None:
         if series:
             panels.append(Panel(f"{title}, useful TFLOP/s", "Useful FLOP for each byte", series))
     return draw(label, panels) if panels else None
+
+
+def rungs_roofline(run: Run) -> str:
+    """The delta rule's forward pass on each rung, under the card's ceilings."""
+    places = delta_rungs(run)
+    if not places or not run.ceilings:
+        return notice(UNMEASURED)
+    series = [
+        Series(p.rung, [Point(p.flops / p.moved, p.flops / 1e12, f"{p.ms:.3f} ms")], joined=False)
+        for p in places
+    ]
+    intensity = series[0].points[0].x
+    series.insert(0, roof(*run.ceilings, [intensity / 4, intensity * 8]))  # Under the points.
+    panel = Panel("The delta rule forward, useful TFLOP/s", "Useful FLOP for each byte", series)
+    return draw(run.card, [panel])
 
 
 def roof(bandwidth: float, rate: float, intensities: list[float]) -> Series:

@@ -1,4 +1,4 @@
-"""Rewrites the tables of README.md and docs/performance.md from bench/results/.
+"""Rewrites the pages' tables of times, and the rungs' roofline, from bench/results/.
 
     python3 bench/pages.py [--check]
 
@@ -15,13 +15,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import figures
 import summaries
 import tables
 from results import PASSES, Run, listed_workloads, read, write_whole
 from tables import Table
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md")
+RESULTS = ROOT / "bench" / "results"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "instructions.md")
+ROOFLINE = ROOT / "docs" / "figures" / "rungs-roofline.svg"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end of table -->)", re.DOTALL)
 HEADLINES = {
     "delta/d128": "Delta rule",
@@ -109,6 +112,7 @@ def make_tables(folder: Path) -> dict[str, Table]:
     beside_fla = (headlines, time, attention, memory)
     return {make.__name__: make(workloads, ours, fla) for make in beside_fla} | {
         "rungs": summaries.rungs(ours, fla, "FLA"),
+        "roofline": tables.rungs_roofline(ours),
         "grid": summaries.grid(ours, fla),
         "normalization": summaries.normalization(ours),
         "decoding": summaries.decoding(runs),
@@ -118,24 +122,25 @@ def make_tables(folder: Path) -> dict[str, Table]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Bring the docs' tables of times up to date.")
+    parser = argparse.ArgumentParser(description="Bring the docs' measured times up to date.")
     parser.add_argument("--check", action="store_true", help="only fail if one is out of date")
     check = parser.parse_args().check
 
-    made = make_tables(ROOT / "bench" / "results")
+    made = make_tables(RESULTS)
 
     def fresh(match: re.Match[str]) -> str:
         table = made[match[2]]
-        text = table.as_markdown() if table.rows else "This has not been measured.\n"
+        text = table.as_markdown() if table.rows else f"{tables.UNMEASURED}\n"
         return f"{match[1]}\n{text}\n{match[3]}"
 
-    for page in PAGES:
-        old = page.read_text(encoding="utf-8")
-        new = MARKED.sub(fresh, old)
-        if new != old and check:
-            sys.exit(f"{page.relative_to(ROOT)} is out of date: run python3 bench/pages.py")
-        if new != old:
-            write_whole(page, new)
+    files = {page: MARKED.sub(fresh, page.read_text(encoding="utf-8")) for page in PAGES}
+    files[ROOFLINE] = figures.rungs_roofline(read(RESULTS / "h100-chunkwise.json"))
+    for path, new in files.items():
+        if path.exists() and path.read_text(encoding="utf-8") == new:
+            continue
+        if check:
+            sys.exit(f"{path.relative_to(ROOT)} is out of date: run python3 bench/pages.py")
+        write_whole(path, new)
 
 
 if __name__ == "__main__":

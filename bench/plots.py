@@ -92,6 +92,20 @@ def draw_panel(panel: Panel, colors: dict[str, str]) -> Iterator[str]:
         yield from draw_series(series, colors[series.name], x, y)
 
 
+def canvas(width: int, height: int) -> list[str]:
+    """An SVG's opening. It has a white ground, so that it reads on a dark page too."""
+    return [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">',
+        '<rect width="100%" height="100%" fill="white"/>',
+    ]
+
+
+def notice(words: str) -> str:
+    """A line of text, in place of a figure."""
+    return "\n".join([*canvas(WIDTH, 2 * LINE), text(WIDTH / 2, 22, words), "</svg>\n"])
+
+
 def draw(title: str, panels: Sequence[Panel]) -> str:
     """A figure, with the key to its colours below it."""
     names = dict.fromkeys(series.name for panel in panels for series in panel.series)
@@ -99,12 +113,7 @@ def draw(title: str, panels: Sequence[Panel]) -> str:
     width = WIDTH * len(panels)
     columns = 1 if max(map(len, names)) > 24 else 2 * len(panels)
     height = HEIGHT + LINE * math.ceil(len(names) / columns) + 8
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
-        f' viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        text(width / 2, 22, title),
-    ]
+    lines = [*canvas(width, height), text(width / 2, 22, title)]
     for i, panel in enumerate(panels):
         lines += [f'<g transform="translate({i * WIDTH})">', *draw_panel(panel, colors), "</g>"]
     for i, (name, color) in enumerate(colors.items()):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from results import PASSES, Row, Run
 
 WITHIN_NOISE = "\N{ALMOST EQUAL TO}"
+UNMEASURED = "This has not been measured."
 
 # A row has regressed if it is slower by this much more than its noise.
 REGRESSION = 0.03
@@ -101,6 +102,46 @@ def times(run: Run) -> Table:
         [name, milliseconds(r), *(cell(r, key) for key in shown)] for name, r in run.rows.items()
     ]
     return Table(["Row", "ms", *(columns[key][0] for key in shown)], rows)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a rung lies under a roofline."""
+
+    rung: str
+    ms: float
+    flops: float  # Useful ones, in a second.
+    moved: float  # Useful bytes, in a second.
+
+
+def delta_rungs(run: Run) -> list[Place]:
+    """The delta rule's forward pass, on each rung that was timed."""
+    places = []
+    for rung in ("recurrent", "portable", "hopper"):
+        if row := run.rows.get(f"rung/delta_rule/{rung}/forward"):
+            flops, moved = (row.numbers.get(f"{of}_per_second", 0) for of in ("flops", "bytes"))
+            if flops > 0 and moved > 0:
+                places.append(Place(rung.capitalize(), row.ms, flops, moved))
+    return places
+
+
+def rungs_roofline(run: Run) -> Table:
+    """Those places, and then the card's two rates with the least time that they allow."""
+    heading = ["Rung", "ms", "Useful TFLOP/s", "Useful GB/s", "Of the roofline"]
+    places = delta_rungs(run)
+    if not places or not run.ceilings:
+        return Table(heading, [])
+    bandwidth, rate = run.ceilings
+
+    def share(p: Place) -> float:
+        return max(p.moved / bandwidth, p.flops / rate)
+
+    def cells(p: Place) -> list[str]:
+        rates = [f"{p.flops / 1e12:.1f}", f"{p.moved / 1e9:.0f}"]
+        return [p.rung, f"{p.ms:.3f}", *rates, f"{share(p):.1%}"]
+
+    ceilings = Place("The card's ceilings", places[0].ms * share(places[0]), rate, bandwidth)
+    return Table(heading, [cells(p) for p in (*places, ceilings)])
 
 
 def failures(run: Run) -> Table:

@@ -8,6 +8,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 
+import kernel_figures
 from book import ROOT
 from shapes import (
     BLUE,
@@ -190,6 +191,13 @@ FIGURES = {
     "inverse": inverse,
     "family": family,
     "segments": segments,
+    "rung-recurrent": kernel_figures.recurrent,
+    "fragments": kernel_figures.fragments,
+    "rung-portable": kernel_figures.portable,
+    "swizzle": kernel_figures.swizzle,
+    "inverse-blocks": kernel_figures.inverse_blocks,
+    "rung-hopper": kernel_figures.hopper,
+    "schedules": kernel_figures.schedules,
 }
 
 

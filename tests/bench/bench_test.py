@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -154,6 +155,59 @@ class Report(InFolder):
             self.assertEqual(result.returncode, 2)
             self.assertIn(file.name, result.stderr)
         self.assertEqual(page.read_text(), "old")
+
+
+class Rungs(InFolder):
+    """The book's roofline, which pages.py writes into a copy of the repository."""
+
+    def setUp(self):
+        super().setUp()
+        for name in ("bench", "docs"):
+            shutil.copytree(ROOT / name, self.folder / name)
+        shutil.copy(ROOT / "README.md", self.folder)
+
+    def pages(self, *arguments):
+        return run(sys.executable, self.folder / "bench" / "pages.py", *arguments)
+
+    def written(self, times, rates=(2e12, 8e14)):
+        """The chapter and its figure, if a call of 1 GB and 100 GFLOP takes these times."""
+        file = json.loads(OURS.read_text())
+        for i, key in enumerate(("copy_bytes_per_second", "matrix_flops_per_second")):
+            file["context"].pop(key, None)
+            file["context"] |= {key: str(rates[i])} if rates else {}
+        file["benchmarks"] = [b for b in file["benchmarks"] if not b["name"].startswith("rung/")]
+        for rung, ms in times.items():
+            row = {"name": f"rung/delta_rule/{rung}/forward", "real_time": ms, "time_unit": "ms"}
+            work = {"bytes_per_second": 1e12 / ms, "flops_per_second": 1e14 / ms}
+            file["benchmarks"].append(row | work | {"run_type": "iteration"})
+        (self.folder / OURS.relative_to(ROOT)).write_text(json.dumps(file))
+        result = self.pages()
+        self.assertEqual(result.returncode, 0, result.stderr)
+        names = ("instructions.md", "figures/rungs-roofline.svg")
+        return [(self.folder / "docs" / name).read_text() for name in names]
+
+    def test_each_rung_is_placed_under_the_lower_ceiling(self):
+        times = {"hopper": 0.625, "recurrent": 20, "portable": 1}
+        chapter, figure = self.written(times)
+        self.assertIn(
+            "| Recurrent | 20.000 | 5.0 | 50 | 2.5% |\n"
+            "| Portable | 1.000 | 100.0 | 1000 | 50.0% |\n"
+            "| Hopper | 0.625 | 160.0 | 1600 | 80.0% |\n"
+            "| The card's ceilings | 0.500 | 800.0 | 2000 | 100.0% |\n",
+            chapter,
+        )
+        self.assertEqual(figure.count("<circle"), 3)
+        chapter, figure = self.written({"portable": 1}, rates=(2e12, 1.25e14))
+        self.assertIn("| Portable | 1.000 | 100.0 | 1000 | 80.0% |", chapter)
+        self.assertEqual(figure.count("<circle"), 1)
+
+    def test_without_the_rows_or_the_rates_both_say_so(self):
+        for text in (*self.written({}), *self.written({"hopper": 1}, rates=None)):
+            self.assertIn("This has not been measured.", text)
+
+    def test_a_stale_figure_fails_the_check(self):
+        (self.folder / "docs/figures/rungs-roofline.svg").write_text("<svg/>")
+        self.assertIn("rungs-roofline.svg is out of date", self.pages("--check").stderr)
 
 
 if __name__ == "__main__":

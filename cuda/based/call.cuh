@@ -1,8 +1,6 @@
 // A checked call of Based, and the forms that can run it.
 #pragma once
 
-#include <cmath>
-
 #include "cuda/common/call.cuh"
 #include "cuda/common/rows.cuh"
 
@@ -33,8 +31,8 @@ struct FeatureMap {
   CW_DEVICE float feature(const Tokens& x, const Row& row, int f) const {
     const int K = static_cast<int>(x.width);
     // Solves f = row_of_pair(i, j). Under the root, 2 in place of 1 keeps clear of whole numbers.
-    const auto pair = static_cast<float>(larger(f - 1 - K, 0));
-    const int j = static_cast<int>((std::sqrt(8 * pair + 2) - 1) / 2);
+    const auto radicand = static_cast<float>(8 * larger(f - 1 - K, 0) + 2);
+    const int j = static_cast<int>((radicand * fast_rsqrt(radicand) - 1) / 2);
     const int i = f > K ? f - row_of_pair(0, j, K) : larger(f - 1, 0);
     const float x_i = factor * row.get(x, i);
     const float x_j = factor * row.get(x, j);

@@ -101,9 +101,12 @@ struct Step {
     auto S = own_stripe(shared);
     S.load(h0.at(n, head), first_column);
     const Span span = sequences.at(n);
-    for (std::int64_t t = span.first; t < span.first + span.tokens; ++t) {
-      rule.token(S, shared.vectors, Row{span.batch, t, head}, first_column + S.column);
-    }
+    const auto take = [&](std::int64_t t) {
+      rule.token(S, shared.vectors, Row{span.batch, span.first + t, head}, first_column + S.column);
+    };
+    // The first is apart, as what the compiler hoists out of a loop would not fit in registers.
+    if (span.tokens > 0) take(0);
+    for (std::int64_t t = 1; t < span.tokens; ++t) take(t);
     S.store(ht.at(n, head), first_column);
   }
 

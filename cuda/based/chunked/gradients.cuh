@@ -66,6 +66,8 @@ struct GradientRoles {
 
   CW_DEVICE void load_state(Tiles& S) const {
     const State columns = sweep.slice_of(sweep.first_state(task), task);
+    unrolled<kFeatureTiles>([&](int p) { S[p] = {}; });
+    if (!columns.data) return;
     unrolled<kFeatureTiles>([&](int p) {
       const int rows[] = {state_row(kTile * p + row_of(0), sweep.K),
                           state_row(kTile * p + row_of(2), sweep.K)};

@@ -19,7 +19,7 @@ template <class T>
 struct SharedMoments {
   alignas(16) Block16<T> M[kWarp];  ///< A right factor.
   Quad m[4];
-  float c;
+  float c[4];  ///< In parts.
 
   /// For this warp's 16 vectors x: the gradient of z, at `part` of the way from 0 to each.
   CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor, float part = 1) const {
@@ -34,7 +34,7 @@ struct SharedMoments {
   /// This lane's terms of z, for each of its two rows. Four lanes' add up to z. (B6)
   CW_DEVICE Pair terms_of_z(const Block16<T>& x, float factor) const {
     const BlockSum slope = slope_at(x, factor, 0.5f);
-    float terms[] = {c / 4, c / 4};
+    float terms[] = {c[lane() % 4], c[lane() % 4]};
     unrolled<4>([&](int matrix) {
       const Pair two = unpack<T>(x.pair[0][matrix]);
       terms[matrix % 2] += two.first * slope.x[2 * matrix] + two.second * slope.x[2 * matrix + 1];
@@ -49,61 +49,79 @@ CW_DEVICE Block16<T> own_vectors(const SharedTile<T> (&x)[1]) {
   return Block16<T>::template load<false>(x, warp_in_group(), 0);
 }
 
-/// One warp carries them. y comes as it is, and the sweep's map scales it.
+/// One warp carries them. y comes as it is, and the sweep's map scales it. c and m are sums over
+/// tokens, of which each of four neighbouring lanes holds a part.
 template <class T>
 class Moments {
  public:
   CW_DEVICE Moments(const Sweep& sweep, const State& state) : sweep_(sweep) {
     const State column = sweep.extra_of(state);
-    c_ = column.get(0, 0);
+    if (lane() % 4 == 0) {
+      c_ = column.get(0, 0);
+      unrolled<2>([&](int h) { m_[h] = column.get(linear_row(h), 0); });
+    }
     for_each_entry([&](int e, int i, int j, int row) {
-      m_.x[e] = j < sweep.K ? column.get(1 + j, 0) : 0.0f;
       M_.x[e] = column.get(row, 0) * (i == j ? 2 * sweep.query_map.square : 1.0f);
     });
   }
 
   CW_DEVICE void store(const State& state) const {
     const State column = sweep_.extra_of(state);
-    sync_warp();  // The first state, which may be in the same place, has been read.
-    if (lane() == 0) column.set(0, 0, c_);
+    const float c = sum_lanes<4>(c_);
+    const float m[] = {sum_lanes<4>(m_[0]), sum_lanes<4>(m_[1])};
+    if (lane() == 0) column.set(0, 0, c);
+    if (lane() % 4 == 0) unrolled<2>([&](int h) { column.set(linear_row(h), 0, m[h]); });
     for_each_entry([&](int e, int i, int j, int row) {
-      if (i == 0 && j < sweep_.K) column.set(1 + j, 0, m_.x[e]);
       if (i <= j) column.set(row, 0, M_.x[e] * (i == j ? sweep_.key_map.square : 1.0f));
     });
   }
 
   /// (B7)
   CW_DEVICE void add(const SharedTile<T> (&y)[1], const Vector& w) {
-    const Block ones = Block::left({{1, 1, 1, 1, 1, 1, 1, 1}});
-    BlockSum m;
+    Block y_t[4];
+    Pair weights[8];
+    unrolled<4>([&](int j) { y_t[j] = Block::template load<false, true>(y, 0, j); });
+    unrolled<8>([&](int j) { weights[j] = w.pairs[4 * j + lane() % 4]; });
+    float c = 0;
+    float m[2] = {};
     BlockSum M;
     unrolled<4>([&](int j) {
-      Block w_y = Block::template load<true>(y, j, 0);
-      Block::for_each([&](int /*term*/, int matrix) {
-        const Pair weights = w.pairs[8 * j + 4 * (matrix % 2) + lane() % 4];
-        const Pair entries = unpack<T>(w_y.pair[0][matrix]);
-        w_y.pair[0][matrix] =
-            pack<T>(weights.first * entries.first, weights.second * entries.second);
+      Block w_y;  // Transposing it makes a right factor, and only reorders its four matrices.
+      unrolled<4>([&](int matrix) {
+        const Pair two = weights[2 * j + matrix / 2];
+        const Pair entries = unpack<T>(y_t[j].pair[0][matrix]);
+        const Pair terms{two.first * entries.first, two.second * entries.second};
+        w_y.pair[0][matrix % 2 * 2 + matrix / 2] = pack<T>(terms.first, terms.second);
+        m[matrix % 2] += terms.first + terms.second;
+        if (matrix % 2 == 0) c += two.first + two.second;
       });
-      m = ones.times(w_y, m);
-      M = Block::template load<false, true>(y, 0, j).times(w_y, M);
+      M = y_t[j].times(w_y, M);
     });
     const float factor = sweep_.key_map.factor;
-    c_ += sum_lanes(w.pairs[lane()].first + w.pairs[lane()].second);
-    unrolled<8>([&](int e) {
-      m_.x[e] += factor * m.x[e];
-      M_.x[e] += factor * factor * M.x[e];
-    });
+    c_ += c;
+    unrolled<2>([&](int h) { m_[h] += factor * m[h]; });
+    unrolled<8>([&](int e) { M_.x[e] += factor * factor * M.x[e]; });
   }
 
   CW_DEVICE void publish(SharedMoments<T>& shared) const {
-    shared.M[lane()] = Block::left(M_).as_right();
-    if (lane() < 4) shared.m[lane()] = {{m_.x[0], m_.x[1], m_.x[4], m_.x[5]}};
-    if (lane() == 0) shared.c = c_;
+    const Block rounded = Block::left(M_);  // M is its own transpose.
+    const auto& matrices = rounded.pair[0];
+    shared.M[lane()] = {{{matrices[0], matrices[2], matrices[1], matrices[3]}}};
+    const float m[] = {sum_lanes<4>(m_[0]), sum_lanes<4>(m_[1])};
+    const int column = lane() / 4;
+    if (lane() % 4 < 2)
+      shared.m[column / 2].x[2 * (lane() % 2) + column % 2] = lane() % 2 == 0 ? m[0] : m[1];
+    if (lane() < 4) shared.c[lane()] = c_;
   }
 
  private:
   using Block = Block16<T>;
+
+  /// The row of the state that m_[h] is a part of, or one past the end.
+  CW_DEVICE int linear_row(int h) const {
+    const int i = lane() / 4 + 8 * h;
+    return i < sweep_.K ? 1 + i : kSlots;
+  }
 
   /// Calls f(element, its row and column of M, its row of the state or one past the end).
   template <class Function>
@@ -118,7 +136,7 @@ class Moments {
 
   const Sweep& sweep_;
   float c_ = 0;
-  BlockSum m_;  ///< In every row.
+  float m_[2] = {};
   BlockSum M_;
 };
 

@@ -1,11 +1,9 @@
 // Based's outputs, and backwards, its dv, role by role.
 //
-//                +--> featurizer -- Q, K --+
-//     feeder ----+                         +--> carrier -- O --> feeder
-//                +--> scorer -- P, 1 / z --+
+//     feeder -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> feeder
 //
 // Q and K are the features of q and k. The carrier has 64 columns of the state, transposed as in
-// retention. One warp has the extra column, and hands it to the scorer with each chunk's inputs.
+// retention. One warp has the extra column, and hands it to the scorers with each chunk's inputs.
 // The labels are those of docs/based.md.
 #pragma once
 
@@ -27,7 +25,8 @@ struct ValueMemory {
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O or N takes its place.
+    SharedTile<T> V[kDivides ? 2 : 1]
+                   [1];  ///< O takes its place. Or dO follows it, and N takes that.
 
     CW_DEVICE auto& dO() { return V[1]; }
   };
@@ -45,7 +44,7 @@ struct ValueMemory {
   Features features[kFeatureSlots];
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
-  Vector N_dot_o[kFeatureSlots][4];  ///< Each warp's share.
+  Vector N_dot_O[kFeatureSlots][4];  ///< Each warp's share.
   Vector divisors[kFeatureSlots];    ///< 1 / z.
   std::int16_t state_rows[kSlots];
   Relay<kStages> input_ring;
@@ -80,12 +79,40 @@ struct ValueRoles {
     }
   }
 
+  CW_DEVICE void score(int step) const {
+    auto& in = stage_at(step);
+    memory.input_ring.wait_full(step);
+    if (!kDivides && sweep.summarize) return featurize(step);
+
+    Accumulator dots;
+    multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
+    wait_for(dots);
+    const Operand<T> P = narrow<T>(sweep.mask(taylor(dots, sweep.scale)));  // (B5)
+    const Pair z = sweep.normalize || sweep.z.data ? find_z(step, P) : Pair{};
+    const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
+                        fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
+    if constexpr (kDivides) {  // N = dO / z. (B8)
+      const Accumulator factors =
+          make_tile([&](int i) { return i / 2 % 2 == 0 ? divisors.first : divisors.second; });
+      store(in.dO()[0], narrow<T>(factors * widen(load(in.dO()[0]))));
+    }
+
+    memory.feature_ring.wait_free(step);
+    store(features_at(step).P, P);
+    for_own_rows(divisors, [&](int t, float divisor) { divisors_at(step)[t] = divisor; });
+    featurize(step);
+    if (kDivides || !sweep.z.data || task.slice > 0) return;
+    const ChunkRows rows = sweep.rows_at(task, step);
+    for_own_rows(z, [&](int t, float sum) {
+      if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), sum);
+    });
+  }
+
   /// Half the threads take a key each, and half a query.
   CW_DEVICE void featurize(int step) const {
     const int token = thread_index() % kTile;
     const bool is_query = thread_index() % kGroup >= kTile;
     const auto& in = stage_at(step);
-    memory.input_ring.wait_full(step);
     memory.feature_ring.wait_free(step);
     if (!(is_query && sweep.summarize)) {
       Scaled(is_query ? in.q[0] : in.k[0], token, is_query ? sweep.query_map : sweep.key_map)
@@ -95,37 +122,11 @@ struct ValueRoles {
     memory.feature_ring.fill(step);
   }
 
-  CW_DEVICE void score(int step) const {
-    const auto& in = stage_at(step);
-    memory.input_ring.wait_full(step);
-    if (sweep.summarize) {
-      memory.feature_ring.wait_free(step);
-      return memory.feature_ring.fill(step);
-    }
-    Accumulator dots;
-    const Pair earlier = moments_at(step).terms_of_z(own_vectors(in.q), sweep.query_map.factor);
-    multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
-    wait_for(dots);
-    const Operand<T> P = narrow<T>(sweep.mask(taylor(dots, sweep.scale)));  // (B5)
-    const Pair z = sweep.normalize || sweep.z.data ? find_z(P, earlier) : Pair{};
-
-    memory.feature_ring.wait_free(step);
-    store(features_at(step).P, P);
-    for_own_rows(z, [&](int t, float sum) {
-      divisors_at(step)[t] = fast_reciprocal(sum + linear::kNormalizerEpsilon);
-    });
-    fence_async();
-    memory.feature_ring.fill(step);
-    if (kDivides || !sweep.z.data || task.slice > 0) return;
-    const ChunkRows rows = sweep.rows_at(task, step);
-    for_own_rows(z, [&](int t, float sum) {
-      if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), sum);
-    });
-  }
-
   /// Only a sweep forwards has a z, and there the extra values are 1. It sums P as it is rounded,
   /// so that a token's weights add up to 1. (B6)
-  CW_DEVICE static Pair find_z(const Operand<T>& P, Pair earlier) {
+  CW_DEVICE Pair find_z(int step, const Operand<T>& P) const {
+    const Pair earlier =
+        moments_at(step).terms_of_z(own_vectors(stage_at(step).q), sweep.query_map.factor);
     const Accumulator weights = widen(P);
     float terms[] = {earlier.first, earlier.second, 0, 0};
     for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
@@ -153,11 +154,10 @@ struct ValueRoles {
       multiply<kUsedSlots % kTile>(O, narrow<T>(S[2]), transposed(features.Q[2]), true);
       multiply_add(S, V, features.K);  // (B7)
       wait_for<kFeatureTiles>(O);
-      if (sweep.normalize) O = O * divisors_at(step);
       if constexpr (kDivides) {
-        divide(step, O);
+        write_dz(step, O);
       } else {
-        store(transposed(values), narrow<T>(O));
+        store(transposed(values), narrow<T>(sweep.normalize ? O * divisors_at(step) : O));
         fence_async();
       }
       wait_for(S);
@@ -166,18 +166,18 @@ struct ValueRoles {
     memory.input_ring.release(step);  // The feeder may now store O.
   }
 
-  /// N = dO / z, and dz less N'o. That is of the rounded N, so that it cancels the mean of v. (B8)
-  CW_DEVICE void divide(int step, const Accumulator& O) const {
-    auto& in = stage_at(step);
-    auto& N_dot_o = memory.N_dot_o[memory.feature_ring.slot(step)];
-    const Operand<T> N = narrow<T>(widen(load(transposed(in.dO()[0]))) * divisors_at(step));
-    store(transposed(in.V[0][0]), N);
-    N_dot_o[warp_in_group()].pairs[lane()] = warp_column_sums(widen(N) * O);
-    fence_async();
+  /// The caller's dz, less N'o. That is of the rounded N, so that it cancels the mean of v. (B8)
+  CW_DEVICE void write_dz(int step, const Accumulator& O) const {
+    auto& N_dot_O = memory.N_dot_O[memory.feature_ring.slot(step)];
+    const Accumulator N = widen(load(transposed(stage_at(step).dO()[0])));
+    N_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(N * O);
     sync_group();  // The sums are whole.
     if (warp_in_group() != step % 4) return;
+    const Pair sums = sum_vectors(N_dot_O);
+    const Pair divisors = divisors_at(step).pairs[lane()];
+    const Pair N_dot_o{sums.first * divisors.first, sums.second * divisors.second};
     write_scalars(sweep.z, sweep.rows_at(task, step), task.head,
-                  memory.extras[slot(step)].dz.pairs[lane()] - sum_vectors(N_dot_o));
+                  memory.extras[slot(step)].dz.pairs[lane()] - N_dot_o);
   }
 
   CW_DEVICE auto& moments_at(int step) const { return memory.moments[slot(step)]; }
@@ -187,7 +187,8 @@ struct ValueRoles {
 
   CW_DEVICE void load_state(Tiles& S) const {
     const State first = sweep.slice_of(sweep.first_state(task), task);
-    for_each_entry(S, [&](float& x, int f, int row) { x = first.get(f, row); });
+    unrolled<kFeatureTiles>([&](int p) { S[p] = {}; });
+    if (first.data) for_each_entry(S, [&](float& x, int f, int row) { x = first.get(f, row); });
   }
 
   CW_DEVICE void store_state(Tiles& S) const {
@@ -214,15 +215,16 @@ struct ValueRoles {
     auto&& landed = memory.input_ring.landing(step);
     sweep.key.load(in.k, rows, task.head, 0, landed);
     if (!sweep.summarize) sweep.query.load(in.q, rows, task.head, 0, landed);
+    wait_for_stores();  // O or N has left.
     if constexpr (kDivides) sweep.incoming.map.load(in.dO(), rows, task.head, 0, landed);
-    wait_for_stores();  // O has left V's place.
     sweep.value.map.load(in.V[0], rows, task.head, task.slice, landed);
     memory.input_ring.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
     if (sweep.summarize) return;
-    sweep.out.store(stage_at(step).V[0], sweep.rows_at(task, step), task.head, task.slice);
+    sweep.out.store(stage_at(step).V[kDivides ? 1 : 0], sweep.rows_at(task, step), task.head,
+                    task.slice);
   }
 
   struct ExtraPairs {

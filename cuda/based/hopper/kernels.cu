@@ -9,45 +9,29 @@ namespace {
 struct SideBySide {
   static constexpr int kThreads = 4 * kGroup;
   static constexpr int kBlocksPerSm = 1;
-  int ahead = getenv("AHEAD") ? atoi(getenv("AHEAD")) : 0;
-};
-
-template <class Roles>
-struct Prefetching {
-  const Roles& roles;
-  int ahead;
-  CW_DEVICE void drain_stage(int step) const { roles.drain_stage(step); }
-  CW_DEVICE void load_stage(int step) const {
-    roles.load_stage(step);
-    if (ahead == 0 || step + ahead >= roles.steps()) return;
-    const auto& sweep = roles.sweep;
-    const ChunkRows rows = sweep.rows_at(roles.task, step + ahead);
-    sweep.key.template prefetch<1>(rows, roles.task.head, 0);
-    if (!sweep.summarize) sweep.query.template prefetch<1>(rows, roles.task.head, 0);
-    sweep.value.map.template prefetch<1>(rows, roles.task.head, roles.task.slice);
-    if constexpr (requires { sweep.given; })
-      sweep.given.map.template prefetch<1>(rows, roles.task.head, roles.task.slice);
-  }
 };
 
 /// The last warpgroup: a warp that copies, one with the moments, and two that take turns at reading
 /// the extra columns, which takes about as long as a chunk.
 template <class T, int kStages, class Roles>
-CW_DEVICE void feed(Ring<kStages>& ring, const Roles& roles, int ahead) {
+CW_DEVICE void feed(Ring<kStages>& ring, const Roles& roles) {
   const int warp = warp_role();
   const int steps = roles.steps();
   if (warp == 0) {
-    if (elect_one()) circulate(ring, steps, Prefetching<Roles>{roles, ahead});
+    if (elect_one()) circulate(ring, steps, roles);
   } else if (warp == 1) {
     Moments<T> moments(roles.sweep, roles.sweep.first_state(roles.task));
-    for (int step = 0; step < steps; ++step) {
+    const auto hand_on = [&](int step) {
       ring.wait_free(step);
       moments.publish(roles.moments_at(step));
       ring.fill(step);
+    };
+    hand_on(0);
+    for (int step = 0; step < steps; ++step) {
       ring.wait_full(step);
       roles.add_to(moments, step);
-      fence_async();
-      ring.release(step);
+      hand_on(step + 1);
+      ring.release(step);  // All that it loaded has gone into what it handed on.
     }
     moments.store(roles.last_moments());
   } else {
@@ -71,27 +55,24 @@ struct Values : SideBySide {
     const int group = group_index();
     if (thread_index() == 0) {
       memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
-      memory.feature_ring.init(2 * kGroup, kGroup);
+      memory.feature_ring.init(kGroup, kGroup);
     }
     if (group == 0) roles.set_up();
     if (!take_task(sweep, memory.task)) return;
 
     const int steps = roles.steps();
     if (group == 0) {
-      set_registers<Values, 248>();
+      set_registers<Values, 232>();
       Accumulator S[kFeatureTiles];
       roles.load_state(S);
       for (int step = 0; step < steps; ++step) roles.carry(step, S);
       roles.store_state(S);
-    } else if (group == 1) {
+    } else if (group < 3) {  // Two scorers take turns.
       set_registers<Values, 104>();
-      for (int step = 0; step < steps; ++step) roles.score(step);
-    } else if (group == 2) {
-      set_registers<Values, 80>();
-      for (int step = 0; step < steps; ++step) roles.featurize(step);
+      for (int step = group - 1; step < steps; step += 2) roles.score(step);
     } else {
-      set_registers<Values, 80>();
-      feed<T>(memory.input_ring, roles, ahead);
+      set_registers<Values, 72>();
+      feed<T>(memory.input_ring, roles);
     }
   }
 };
@@ -130,7 +111,7 @@ struct Gradients : SideBySide {
       }
     } else {
       set_registers<Gradients, 72>();
-      feed<T>(memory.input_ring, roles, ahead);
+      feed<T>(memory.input_ring, roles);
     }
   }
 };

@@ -39,7 +39,6 @@ struct Values : InTurn {
     Accumulator S[kFeatureTiles];
     roles.load_state(S);
     go_through<T>(roles, [&](int step) {
-      roles.featurize(step);
       roles.score(step);
       sync_group();  // Q, K, P and z are whole.
       roles.carry(step, S);

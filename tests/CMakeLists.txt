@@ -65,3 +65,11 @@ if(CHUNKWISE_PROGRAM)
     set_tests_properties(guide/${page} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endif()
+
+# One kernel of one head size for the newest cards, whichever the build is for. It is never run.
+if(CHUNKWISE_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  add_library(chunkwise_sm120_check OBJECT ../cuda/based/portable/kernels.cu)
+  target_link_libraries(chunkwise_sm120_check PRIVATE chunkwise_core)
+  target_compile_options(chunkwise_sm120_check PRIVATE --expt-relaxed-constexpr
+                                                       -gencode=arch=compute_80,code=sm_120)
+endif()

@@ -21,6 +21,7 @@ bool is_enough(int threads, const Call& call) {
 template <int kBlockThreads>
 struct Rule {
   static constexpr int kThreads = kBlockThreads;
+  static constexpr int kBlocksPerSm = kThreads == kFewThreads ? 3 : 1;
   static constexpr int kStripes = kStepStripes;
   static constexpr int kRows = based_features(kChunkedK) / kStripes;
   using Vectors = float[2][kThreads];

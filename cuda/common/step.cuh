@@ -5,7 +5,6 @@
 // A packed sequence may still have any number of tokens, and each then waits for its own inputs.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "cuda/common/call.cuh"
@@ -75,14 +74,14 @@ struct Stripe {
   }
 };
 
-/// `Rule` has kThreads, kStripes, kRows, width(), its Vectors in shared memory, and token(S,
-/// vectors, row, column), which the whole block calls. That loads the vectors, waits for the block,
-/// and ends with a read().
+/// `Rule` has kThreads, kBlocksPerSm, kStripes, kRows, width(), its Vectors in shared memory, and
+/// token(S, vectors, row, column), which the whole block calls. That loads the vectors, waits for
+/// the block, and ends with a read().
 template <class Rule>
 struct Step {
   static constexpr int kThreads = Rule::kThreads;
   static constexpr int kStripes = Rule::kStripes;
-  static constexpr int kBlocksPerSm = std::max(1, 64 * 1024 / kThreads / (Rule::kRows + 32));
+  static constexpr int kBlocksPerSm = Rule::kBlocksPerSm;
 
   struct Shared {
     Rule::Vectors vectors;
@@ -139,6 +138,7 @@ CW_DEVICE float entry_or_zero(const Tokens& tensor, const Row& row, int column) 
 template <int kWarpRows, int kVectors>
 struct ColumnRule {
   static constexpr int kThreads = kColumnThreads;
+  static constexpr int kBlocksPerSm = 4;
   static constexpr int kStripes = kWarpRows;
   static constexpr int kRows = kWarp;
   static constexpr int kLength = kWarpRows * kWarp;

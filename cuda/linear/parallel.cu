@@ -95,7 +95,7 @@ struct Parallel {
           .map.load(shared.own[i], rows_of(rows.segment, rows.chunk), rows.head,
                     is_query ? i : i - query.tiles, shared.own_ring.landing(0));
     }
-    shared.own_ring.fill(0);
+    report_loads(shared.own_ring.landing(0));
 
     int item = 0;
     for (int other = first_other(rows); other <= last_other(rows); ++other) {
@@ -104,13 +104,14 @@ struct Parallel {
           shared.ring.wait_free(item);
           tensor.map.load(shared.stream[shared.ring.slot(item)], rows_of(rows.segment, other),
                           rows.head, i, shared.ring.landing(item));
-          shared.ring.fill(item);
+          report_loads(shared.ring.landing(item));
         }
       };
       send(key, 0, key.tiles);
       send(right, 0, right.tiles);
       send(value, kOutTiles * rows.slice, out_tiles(rows));
     }
+    if constexpr (!kHopper) wait_for_pieces();  // The warp may now end.
   }
 
   CW_DEVICE void compute(Shared& shared, const Rows& rows) const {

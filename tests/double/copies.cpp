@@ -95,11 +95,10 @@ void load_piece(Piece& shared, const Piece* global, bool inside) {
 
 void wait_for_pieces() { land(std::exchange(own_pieces(), {})); }
 
-void expect_pieces(Barrier& landed) {
-  update(landed, 0, 1);
+void arrive_after_pieces(Barrier& landed) {
   host_double::defer([&landed, pieces = std::exchange(own_pieces(), {})] {
     land(pieces);
-    update(landed, 0, -1);
+    arrive(landed);
   });
 }
 

@@ -241,7 +241,7 @@ struct CopyKernel {
     sync_block();
     if (warp_role() == 0 && kernels::is_feeder()) {
       from.load(shared.tiles, rows, 0, 0, shared.ring.landing(0));
-      shared.ring.fill(0);
+      kernels::report_loads(shared.ring.landing(0));
     }
     shared.ring.wait_full(0);
     const Accumulator tile = widen(load(shared.tiles[0]));

@@ -120,7 +120,7 @@ struct GradientRoles {
     Accumulator dots;
     Accumulator dP;
     memory.input_ring.wait_full(step);
-    const BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
+    BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
     multiply<kChunkedK>(dots, in.x[0], transposed(in.y[0]));
     multiply_rows(dP, in.given, in.value);
     wait_for(dots, dP);
@@ -130,12 +130,11 @@ struct GradientRoles {
     });
     Accumulator dx;
     multiply(dx, narrow<T>(sweep.mask(dS)), in.y[0]);  // (B11), (B12)
+    unrolled<8>([&](int e) { slope.x[e] *= extras.given.at_row(e); });
     memory.result_ring.wait_free(step);
     wait_for(dx);
     auto& handed = memory.scorers_dx[memory.result_ring.slot(step)];
-    unrolled<8>([&](int e) {
-      handed[column_of(e)][row_of(e)] = dx.x[e] + extras.given.at_row(e) * slope.x[e];
-    });
+    unrolled<8>([&](int e) { handed[column_of(e)][row_of(e)] = dx.x[e] + slope.x[e]; });
     memory.result_ring.fill(step);
   }
 

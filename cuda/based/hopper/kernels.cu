@@ -1,4 +1,6 @@
 // Based's two kernels, with their roles side by side.
+#include <type_traits>
+
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
 #include "cuda/tile/launch.cuh"
@@ -9,6 +11,21 @@ namespace {
 struct SideBySide {
   static constexpr int kThreads = 4 * kGroup;
   static constexpr int kBlocksPerSm = 1;
+};
+
+/// A fourth tile leaves room for only three stages, so the next chunks wait in the L2 cache.
+template <class T>
+struct DividingRoles : ValueRoles<T, true> {
+  CW_DEVICE void load_stage(int step) const {
+    constexpr int kAhead = 2;
+    ValueRoles<T, true>::load_stage(step);
+    if (step + kAhead >= this->steps()) return;
+    const ValueSweep& sweep = this->sweep;
+    const ChunkRows rows = sweep.rows_at(this->task, step + kAhead);
+    for (const ChunkMap* map : {&sweep.query, &sweep.key, &sweep.value.map, &sweep.incoming.map}) {
+      map->prefetch<1>(rows, this->task.head, 0);
+    }
+  }
 };
 
 /// The last warpgroup: a warp that copies, one with the moments, and two that take turns at reading
@@ -72,7 +89,8 @@ struct Values : SideBySide {
       for (int step = group - 1; step < steps; step += 2) roles.score(step);
     } else {
       set_registers<Values, 72>();
-      feed<T>(memory.input_ring, roles);
+      using Copier = std::conditional_t<kDivides, DividingRoles<T>, ValueRoles<T, false>>;
+      feed<T>(memory.input_ring, Copier{roles});
     }
   }
 };

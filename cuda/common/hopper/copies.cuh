@@ -14,6 +14,7 @@ inline constexpr int kFeeders = 1;
 
 CW_DEVICE bool is_feeder() { return elect_one(); }
 CW_DEVICE bool is_storer() { return thread_index() % kGroup == 0; }
+CW_DEVICE void report_loads(Barrier& landed) { arrive(landed); }
 
 /// A token tensor, described so that the copy engine itself clips a chunk at its sequence's end.
 ///

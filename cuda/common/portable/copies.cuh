@@ -1,5 +1,5 @@
-// Copies by threads, a piece at a time. A load that is given a Barrier is made by one warp, and
-// reports there. Any other, and every store, is shared by a warpgroup.
+// Copies by threads, a piece at a time. A load that is given a Barrier is made by one warp, which
+// then calls report_loads(). Any other, and every store, is shared by a warpgroup.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@ inline constexpr int kFeeders = kWarp;
 
 CW_DEVICE bool is_feeder() { return true; }
 CW_DEVICE bool is_storer() { return true; }
+CW_DEVICE void report_loads(Barrier& landed) { arrive_after_pieces(landed); }
 
 /// The threads that share a load.
 template <class Landing>
@@ -35,12 +36,11 @@ class ChunkMap {
   /// Each of these moves kCount neighbouring tiles, from tile `first` of the head's columns on.
   template <class T, int kCount, class Landing>
   CW_DEVICE void load(SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head, int first,
-                      Landing&& landed) const {
+                      Landing&& /*landed*/) const {
     visit<kCopiers<Landing>>(tiles, rows, head, first,
                              [](Piece& shared, const Piece* global, bool inside) {
                                load_piece(shared, global, inside);
                              });
-    if constexpr (kCopiers<Landing> == kFeeders) expect_pieces(landed);
   }
 
   template <class T, int kCount>
@@ -76,34 +76,35 @@ class ChunkMap {
 };
 
 template <class Target, class Landing>
-CW_DEVICE void fetch(Target& target, const void* source, Landing&& landed,
+CW_DEVICE void fetch(Target& target, const void* source, Landing&& /*landed*/,
                      int bytes = sizeof(Target)) {
   const int pieces = bytes / static_cast<int>(sizeof(Piece));
 #pragma unroll 4
   for (int i = thread_index() % kCopiers<Landing>; i < pieces; i += kCopiers<Landing>) {
     load_piece(reinterpret_cast<Piece*>(&target)[i], static_cast<const Piece*>(source) + i);
   }
-  if constexpr (kCopiers<Landing> == kFeeders) expect_pieces(landed);
 }
 
 /// The block waits for its loads, as others share its SM.
 struct Loader {
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): Hopper's has a state.
   CW_DEVICE explicit Loader(Barrier& /*unused*/) {}
 
   /// Once all threads have come here, each calls loads(Together{}).
   template <class Function>
-  CW_DEVICE static void start(const Function& loads) {
+  CW_DEVICE void start(const Function& loads) {
     sync_group();
     loads(Together{});
   }
 
-  CW_DEVICE static void wait() { land(); }
+  CW_DEVICE void wait() { land(); }
 
   template <class Function>
-  CW_DEVICE static void load(const Function& loads) {
+  CW_DEVICE void load(const Function& loads) {
     start(loads);
     wait();
   }
+  // NOLINTEND(readability-convert-member-functions-to-static)
 };
 
 }  // namespace chunkwise::kernels::inline portable

@@ -33,8 +33,8 @@ struct Memory {
 
   Stage<T, kKeyTiles, kCarriers> stages[kBudget.stages];
   Factors factors[2];
+  alignas(16) float largest[2][4];  ///< Of each warp's part of T.
   float inverse_scale[2];
-  float largest[2][4];  ///< Of each warp's part of T.
   Ring<kBudget.stages> input_ring;
   Ring<2> factor_ring;
   Task task;

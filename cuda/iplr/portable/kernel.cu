@@ -22,8 +22,8 @@ struct Memory {
 
   Stage<T, kPaged ? 1 : kKeyTiles, 1> stages[kStages];
   Factors factors[1];
+  alignas(16) float largest[1][4];  ///< Of each warp's part of T.
   float inverse_scale[1];
-  float largest[1][4];  ///< Of each warp's part of T.
   Turns<kStages> input_ring;
   Turns<1> factor_ring;
   Task task;

@@ -55,7 +55,8 @@ class Writer {
     fetch(pipe_.items[slot], images, landed, count * sizeof(Tile));
     if (values) values->load(pipe_.items[slot][1], rows, head, 0, landed);
     if (notes) fetch(pipe_.notes[slot], notes, landed);
-    pipe_.ring.fill(item_++);
+    report_loads(landed);
+    ++item_;
   }
 
  private:

@@ -74,6 +74,7 @@ struct Walk {
       send_task(writer, party);
     }
     writer.announce({.strip = {}, .tile = -1, .head = 0});
+    if constexpr (!kHopper) wait_for_pieces();  // The warp may now end.
   }
 
   template <class Writer>

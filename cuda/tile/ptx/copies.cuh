@@ -16,9 +16,9 @@ CW_DEVICE void load_piece(Piece& shared, const Piece* global, bool inside = true
 /// Waits until this thread's pieces have landed.
 CW_DEVICE void wait_for_pieces() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// Keeps the barrier's current phase open until they have.
-CW_DEVICE void expect_pieces(Barrier& landed) {
-  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(&landed))
+/// Arrives at the barrier once they have, and does not wait for that.
+CW_DEVICE void arrive_after_pieces(Barrier& landed) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&landed))
                : "memory");
 }
 

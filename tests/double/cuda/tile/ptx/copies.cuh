@@ -8,7 +8,7 @@ namespace chunkwise::tile {
 
 void load_piece(Piece& shared, const Piece* global, bool inside = true);
 void wait_for_pieces();
-void expect_pieces(Barrier& landed);
+void arrive_after_pieces(Barrier& landed);
 void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed);
 void store_box(const TensorMap& map, const Coordinates& c, const void* tile);
 void load_bytes(void* shared, const void* global, int bytes, Barrier& landed);

@@ -26,7 +26,7 @@ Pair unpack(std::uint32_t word) {
 inline std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
   const auto half = [&](int shift) -> std::uint32_t {
     const auto value = [shift](std::uint32_t word) {
-      return double{core::from_bfloat16(word >> shift & 0xffff)};
+      return core::from_bfloat16(word >> shift & 0xffff);
     };
     return core::to_bfloat16(value(a) * value(b) + value(c));
   };

@@ -14,12 +14,14 @@ struct LinkSegments {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kColumns = 8;
+  static constexpr int kRun = 64;  ///< Entries of Phi that a thread has in flight.
 
   struct alignas(16) Row {
     float x[kColumns];
   };
   struct Shared {
     Row state[kThreads];
+    Row terms[kThreads / kRun * kThreads];
   };
 
   Split split;
@@ -43,9 +45,8 @@ struct LinkSegments {
       for (int c = 0; c < kColumns; ++c) linked.set(k, first_column + c, S.x[c]);
       if (step + 1 == first.siblings) break;
 
-      sync_block();  // The last state has been read.
       shared.state[k] = S;
-      sync_block();  // This one is complete.
+      sync_block();  // The state is whole, and the last terms have been read.
       S = apply(carries.transitions.at(slot, head), shared, Psi, k);
     }
   }
@@ -57,20 +58,33 @@ struct LinkSegments {
     return row;
   }
 
-  /// Row k of Phi S + Psi. (D16)
-  CW_DEVICE static Row apply(const State& Phi, const Shared& shared, Row sum, int k) {
-    constexpr int kInFlight = 64;
-    if (k >= Phi.K) return sum;
-    for (int first = 0; first < Phi.K; first += kInFlight) {
-      float entries[kInFlight];
+  /// Row k of Phi S + Psi. The sum goes in runs, so that all threads have a share of it. (D16)
+  CW_DEVICE static Row apply(const State& Phi, Shared& shared, Row sum, int k) {
+    const int runs = (Phi.K + kRun - 1) / kRun;
+    for (int task = thread_index(); task < runs * Phi.K; task += kThreads) {
+      shared.terms[task] = run_of(Phi, shared, task % Phi.K, task / Phi.K * kRun);
+    }
+    sync_block();  // The terms are whole, and the state has been read.
+    for (int run = 0; run < runs && k < Phi.K; ++run) {
+      const Row terms = shared.terms[run * Phi.K + k];
 #pragma unroll
-      for (int j = 0; j < kInFlight; ++j) entries[j] = Phi.get(k, first + j);
+      for (int c = 0; c < kColumns; ++c) sum.x[c] += terms.x[c];
+    }
+    return sum;
+  }
+
+  CW_DEVICE static Row run_of(const State& Phi, const Shared& shared, int k, int first) {
+    const float* entry = Phi.data + k * Phi.k_stride + first * Phi.v_stride;
+    float entries[kRun];
 #pragma unroll
-      for (int j = 0; j < kInFlight; ++j) {
-        const Row S = shared.state[first + j];
+    for (int j = 0; j < kRun; ++j, entry += Phi.v_stride)
+      entries[j] = first + j < Phi.K ? *entry : 0.0f;
+    Row sum{};
 #pragma unroll
-        for (int c = 0; c < kColumns; ++c) sum.x[c] += entries[j] * S.x[c];
-      }
+    for (int j = 0; j < kRun; ++j) {
+      const Row S = shared.state[first + j];
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) sum.x[c] += entries[j] * S.x[c];
     }
     return sum;
   }

@@ -99,6 +99,17 @@ TEST_CASE("several of PaTH's blocks, with atomics and without") {
   }
 }
 
+TEST_CASE("a decode step") {
+  for (const Subject& s : without_delta_rule(stateful_subjects())) {
+    if (!is_by_token(s)) continue;
+    for (const std::int64_t size : {60, 128, 256, 512}) {
+      Recipe recipe = packed(small(s, size, size == 128 ? 128 : 60), {0, 0, 2, 3});
+      recipe.settings.state_v_first = size == 60;
+      CHECK(s.gets_right(recipe, {.layout = Layout::bare}));
+    }
+  }
+}
+
 TEST_CASE("PaTH's decode step") {
   for (const Subject& s : subjects_with("w")) {
     for (const std::int64_t size : {60, 128}) {

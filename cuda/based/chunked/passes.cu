@@ -17,8 +17,12 @@ class Sweeper {
       : call_(call),
         staged_(staged),
         split_(split_of(call, slices_of(call))),
-        linked_(take_states(workspace, split_.slots, call.shape.H, based_features(call.shape.K),
-                            call.shape.V + 1)) {}
+        linked_(take_per_slot(workspace)) {}
+
+  States take_per_slot(Arena& workspace) const {
+    const core::Shape& shape = call_.shape;
+    return take_states(workspace, split_.slots, shape.H, based_features(shape.K), shape.V + 1);
+  }
 
   Sweep forwards(const States& start, const States& finish) const {
     Sweep sweep = between(staged_.q, staged_.k, {staged_.v.map(), {}, 1});
@@ -26,10 +30,10 @@ class Sweeper {
     return sweep;
   }
 
-  Sweep backwards(const Extended& N) const {
+  Sweep backwards(const Extended& N, const States& linked) const {
     Sweep sweep = between(staged_.k, staged_.q, N);
     std::swap(sweep.query_map, sweep.key_map);
-    sweep.carries = {call_.dht, call_.dh0, linked_, {}, true};
+    sweep.carries = {call_.dht, call_.dh0, linked, {}, true};
     return sweep;
   }
 
@@ -82,12 +86,13 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
   const auto staged = StagedVectors::backward(arenas.workspace, call, slices_of(call));
   const Sweeper sweeper(call, staged, arenas.workspace);
   const Numerator numerator(call, staged.d_o, arenas.workspace);
+  const States linked_back = sweeper.take_per_slot(arenas.workspace);
 
   return [=](void* stream) {
     const DType dtype = call.q.dtype;
     const Extended N{ChunkMap(numerator.N), numerator.dz, 0};
     const Sweep forwards = sweeper.forwards(call.h0, {});
-    const Sweep backwards = sweeper.backwards(N);
+    const Sweep backwards = sweeper.backwards(N, linked_back);
     staged.copy_in(stream);
     sweeper.link(forwards, stream);
     if (call.use_norm) {  // (B8)
@@ -96,9 +101,10 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
       launch_values({forwards, N.map, numerator.dz, true, at_once, incoming}, dtype, stream);
       if (!at_once) numerator.divide(call, staged.d_o, stream);
     }
-    launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);  // (B11)
+    // Each sweep starts where the last one ended, which is still in the L2 cache.
     sweeper.link(backwards, stream);
     launch_gradients({backwards, forwards.value, staged.dk.map()}, dtype, stream);  // (B12)
+    launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);                // (B11)
     launch_values({backwards, staged.dv.map(), {}, false}, dtype, stream);          // (B10)
     staged.copy_out(call.sequences, stream);
   };

@@ -1,10 +1,22 @@
 #include "bench/measure.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "harness/gpu_case.hpp"
 
 namespace chunkwise::bench {
+namespace {
+
+/// A card at its power limit lowers its clock, and would still be slow for the next row.
+void rest_after(double busy_ms) {
+  constexpr double kLongestMs = 200;
+  std::this_thread::sleep_for(
+      std::chrono::duration<double, std::milli>(std::min(4 * busy_ms, kLongestMs)));
+}
+
+}  // namespace
 
 Timing measure(const std::function<std::vector<double>(int)>& time_each) {
   constexpr double kPatienceMs = 1000;
@@ -17,6 +29,7 @@ Timing measure(const std::function<std::vector<double>(int)>& time_each) {
   std::vector<double> times = time_each(calls);
   std::ranges::sort(times);
   const double median = times[calls / 2];
+  rest_after(median * calls);
   return {median, (times[calls - 1 - calls / 4] - times[calls / 4]) / median, calls};
 }
 

@@ -12,7 +12,7 @@ import argparse
 import html
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import figures
@@ -25,9 +25,11 @@ STYLE = """
 body { font: 15px/1.5 sans-serif; color: #222; max-width: 62em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: 0.15em 0.7em; text-align: left; border-bottom: 1px solid #ddd }
+summary { cursor: pointer }
 .number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
 svg { max-width: 100%; height: auto; margin: 0.5em 0 }
 """
+LONGEST_OPEN_TABLE = 40  # Rows. The page folds a longer one away.
 NOISE = f"{tables.WITHIN_NOISE} marks a difference that is within the noise."
 
 
@@ -48,16 +50,23 @@ def by_label(runs: list[Run]) -> dict[str, Run]:
     }
 
 
+def side_by_side(title: str, table: Table) -> Iterator[Section]:
+    """The workloads, and apart from them the sweeps' many rows."""
+    for swept, ending in ((False, ""), (True, ", on the sweeps")):
+        rows = [row for row in table.rows if (row[0].split("/")[0] in figures.SWEEPS) == swept]
+        yield Section(title + ending, f"In ms. {NOISE}", replace(table, rows=rows))
+
+
 def comparisons(ours: dict[str, Run], peers: list[Run]) -> Iterator[Section]:
     for label, run in ours.items():
         for peer in (peer for peer in peers if peer.card == run.card):
             title = f"{label} against {peer.context['implementation']}"
-            yield Section(title, f"In ms. {NOISE}", tables.beside(run, peer, "Peer", 1))
+            yield from side_by_side(title, tables.beside(run, peer, "Peer", 1))
             yield Section(f"{title}, off the tuned shapes", NOISE, summaries.grid(run, peer))
     labels = list(ours)
     for label in labels[1:]:
         table = tables.beside(ours[labels[0]], ours[label], "Other")
-        yield Section(f"{labels[0]} against {label}", f"In ms. {NOISE}", table)
+        yield from side_by_side(f"{labels[0]} against {label}", table)
 
 
 def families(ours: dict[str, Run], peers: list[Run]) -> Iterator[Section]:
@@ -73,13 +82,13 @@ def families(ours: dict[str, Run], peers: list[Run]) -> Iterator[Section]:
 def sections(runs: list[Run]) -> Iterator[Section]:
     ours = by_label([run for run in runs if run.is_ours])
     yield Section("Machines", table=tables.machines(runs))
-    peers = [run for run in runs if not run.is_ours]
-    yield from comparisons(ours, peers)
-    yield from families(ours, peers)
-
     rooflines = filter(None, (figures.roofline(label, run) for label, run in ours.items()))
     remark = "Useful work is the definition's. A file without its card's rates gets no ceilings."
     yield Section("Rooflines", remark, svgs=tuple(rooflines))
+
+    peers = [run for run in runs if not run.is_ours]
+    yield from comparisons(ours, peers)
+    yield from families(ours, peers)
     for sweep, title in (("length", "Time against length"), ("crossover", "Chunked or parallel")):
         yield Section(title, svgs=tuple(figures.against_length(ours, sweep).values()))
 
@@ -107,7 +116,11 @@ def as_html(shown: list[Section]) -> str:
     ]
     for section in shown:
         parts += [f"<h2>{html.escape(section.title)}</h2>", f"<p>{section.remark}</p>"]
-        parts += [section.table.as_html()] if section.table else section.svgs
+        if section.table and (count := len(section.table.rows)) > LONGEST_OPEN_TABLE:
+            parts += [f"<details><summary>{count} rows</summary>", section.table.as_html()]
+            parts.append("</details>")
+        else:
+            parts += [section.table.as_html()] if section.table else section.svgs
     return "\n".join([*parts, "</html>\n"])
 
 

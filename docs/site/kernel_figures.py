@@ -167,7 +167,7 @@ def hopper() -> str:
         return [f"{name}, rows {r} to {r + 15}" for r in range(first, first + 64, 16)]
 
     def shapes() -> Iterator[str]:
-        feeder = ["copies, by one lane", "gates", "gates, or norms", "gates, or norms"]
+        feeder = ["copies, by one lane", "gates", "gates", "gates"]
         yield from group(20, 40, "Feeder: 24 registers", feeder)
         yield from group(20, 230, "Solver: 104 registers", rows("T and P", 0))
         for c, y in enumerate((40, 230)):

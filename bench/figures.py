@@ -50,9 +50,9 @@ def roofline(label: str, run: Run) -> str | None:
     for pass_name, title in PASSES.items():
         by_family: dict[str, list[Point]] = defaultdict(list)
         for name, row in run.rows.items():
-            flops, moved = (row.numbers.get(f"{of}_per_second", 0) for of in ("flops", "bytes"))
             family = name.split("/")[0]
-            if name.endswith(f"/{pass_name}") and family not in SWEEPS and flops > 0 and moved > 0:
+            if name.endswith(f"/{pass_name}") and family not in SWEEPS and row.rates:
+                flops, moved = row.rates
                 by_family[family].append(Point(flops / moved, flops / 1e12, name))
         series = [Series(family, points, joined=False) for family, points in by_family.items()]
         if series and run.ceilings:

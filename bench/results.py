@@ -26,6 +26,12 @@ class Row:
     ms: float
     numbers: dict[str, float]  # Its counters. Any may be absent.
 
+    @property
+    def rates(self) -> tuple[float, float] | None:
+        """Its useful floating-point operations and bytes in a second, if it counts both."""
+        flops, moved = (self.numbers.get(f"{of}_per_second", 0) for of in ("flops", "bytes"))
+        return (flops, moved) if flops > 0 and moved > 0 else None
+
     def noise_beside(self, other: Row) -> float:
         """The largest relative difference between the two times that means nothing."""
         return max(LEAST_NOISE, self.numbers.get("spread", 0) + other.numbers.get("spread", 0))

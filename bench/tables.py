@@ -118,10 +118,9 @@ def delta_rungs(run: Run) -> list[Place]:
     """The delta rule's forward pass, on each rung that was timed."""
     places = []
     for rung in ("recurrent", "portable", "hopper"):
-        if row := run.rows.get(f"rung/delta_rule/{rung}/forward"):
-            flops, moved = (row.numbers.get(f"{of}_per_second", 0) for of in ("flops", "bytes"))
-            if flops > 0 and moved > 0:
-                places.append(Place(rung.capitalize(), row.ms, flops, moved))
+        row = run.rows.get(f"rung/delta_rule/{rung}/forward")
+        if row and row.rates:
+            places.append(Place(rung.capitalize(), row.ms, *row.rates))
     return places
 
 

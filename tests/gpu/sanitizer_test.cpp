@@ -12,11 +12,9 @@
 namespace chunkwise::tests {
 namespace {
 
-bool is_by_token(const Subject& s) { return s.backend.rung == cuda::Rung::recurrent; }
-
 /// Enough chunks for a pipeline to use a stage twice, the last of them ragged.
 Recipe small(const Subject& s, std::int64_t K, std::int64_t V) {
-  const std::int64_t T = is_by_token(s) ? 20 : 270;
+  const std::int64_t T = s.backend.is_by_token() ? 20 : 270;
   return {.sizes = {.T = T, .K = K, .V = V}, .states = true};
 }
 
@@ -43,7 +41,7 @@ TEST_CASE("the largest head sizes") {
   for (const Subject& s : without_delta_rule(subjects())) {
     if (s.op.kernels.max_V <= 256) continue;  // Those are tuned sizes.
     Recipe recipe = small(s, s.op.kernels.max_K, s.op.kernels.max_V);
-    recipe.sizes.T = is_by_token(s) ? 3 : 70;
+    recipe.sizes.T = s.backend.is_by_token() ? 3 : 70;
     CHECK(s.gets_right(recipe, {.layout = Layout::bare}));
   }
 }
@@ -59,7 +57,7 @@ TEST_CASE("odd head sizes") {
 
 TEST_CASE("packing, grouped heads, normalization, saved states and extra results, in each type") {
   for (const Subject& s : without_delta_rule(subjects_in_every_type())) {
-    const std::int64_t end = is_by_token(s) ? 23 : 75;
+    const std::int64_t end = s.backend.is_by_token() ? 23 : 75;
     Recipe recipe = packed(small(s, 128, 128), {0, 0, 5, end}, end + 5);
     recipe.sizes.HV = 2;
     recipe.extras = true;
@@ -75,7 +73,7 @@ TEST_CASE("a split sequence") {
   const std::vector<Recipe> dense_recipes{{.sizes = {.T = kTokens, .K = 64, .V = 64}},
                                           {.sizes = {.T = kTokens, .K = 256, .V = 64}}};
   for (const Subject& s : stateful_subjects()) {
-    if (is_by_token(s)) continue;
+    if (s.backend.is_by_token()) continue;
     for (const Recipe& recipe : s.op.name == "delta_rule" ? dense_recipes : packed_recipes) {
       const Case c = s.run(s.make(recipe), {.layout = Layout::bare});
       CHECK_MESSAGE(c.origin.find("split") != std::string::npos, in_full(c));
@@ -92,7 +90,7 @@ TEST_CASE("several of PaTH's blocks, with atomics and without") {
         recipe.extras = true;
         recipe.gated = deterministic == (size == 64);
         // The work is quadratic, so only one call has a third block.
-        if (!is_by_token(s)) recipe.sizes.T = size == 64 && deterministic ? 1030 : 520;
+        if (!s.backend.is_by_token()) recipe.sizes.T = size == 64 && deterministic ? 1030 : 520;
         CHECK(s.gets_right(recipe, {.layout = Layout::bare, .deterministic = deterministic}));
       }
     }
@@ -101,7 +99,7 @@ TEST_CASE("several of PaTH's blocks, with atomics and without") {
 
 TEST_CASE("a decode step") {
   for (const Subject& s : without_delta_rule(stateful_subjects())) {
-    if (!is_by_token(s)) continue;
+    if (!s.backend.is_by_token()) continue;
     for (const std::int64_t size : {60, 128, 256, 512}) {
       Recipe recipe = packed(small(s, size, size == 128 ? 128 : 60), {0, 0, 2, 3});
       recipe.settings.state_v_first = size == 60;
@@ -124,7 +122,7 @@ TEST_CASE("PaTH's decode step") {
 TEST_CASE("the WY step") {
   const Recipe dense{.sizes = {.T = 70, .K = 60, .V = 100}};
   for (const Subject& s : subjects()) {
-    if (!s.op.stages || !is_by_token(s)) continue;  // It has one kernel, in float32.
+    if (!s.op.stages || !s.backend.is_by_token()) continue;  // It has one kernel, in float32.
     for (const std::int64_t C : {16, 32, 64}) {
       for (const Recipe& recipe : {dense, packed(dense, {0, 0, 5, 75}, 80)}) {
         CHECK(WyCall(generate(s.op, recipe), C, DType::float32, Layout::bare).is_right());
@@ -135,7 +133,7 @@ TEST_CASE("the WY step") {
 
 TEST_CASE("bad offsets") {
   for (const Subject& s : without_delta_rule(subjects())) {
-    const std::int64_t T = is_by_token(s) ? 20 : 70;
+    const std::int64_t T = s.backend.is_by_token() ? 20 : 70;
     const Recipe recipe = packed(small(s, 128, 128), {-3, T, 0, 1'000'000}, T);
     CHECK_NOTHROW(s.run(s.make(recipe), {.layout = Layout::bare}));
   }

@@ -23,7 +23,7 @@ void launch_both_passes(CudaCall& call) {
 
 /// Calls that differ in their kernels, the last of them split if the rung can split.
 std::vector<Recipe> varied_recipes(const Subject& s) {
-  const bool is_by_token = s.backend.rung == cuda::Rung::recurrent;
+  const bool is_by_token = s.backend.is_by_token();
   std::vector recipes{ordinary(64, 64), ordinary(128, 128), ordinary(256, 256)};
   for (Recipe& recipe : recipes) recipe.sizes.T = is_by_token ? 75 : recipe.sizes.T;
   recipes.push_back(packed(one_head(0), {0, 100, is_by_token ? 170 : 2200}));

@@ -50,7 +50,7 @@ TEST_CASE("a workspace that is too small is refused before anything is written")
 TEST_CASE("a workspace that is null or misaligned is refused before anything is written") {
   for (const Subject& s : subjects()) {
     CudaCall call(s.make(one_head(200)), s.cuda_options(), {.layout = Layout::misaligned});
-    if (s.backend.rung != cuda::Rung::recurrent) REQUIRE(call.plan.backward_workspace > 0);
+    if (!s.backend.is_by_token()) REQUIRE(call.plan.backward_workspace > 0);
     if (call.plan.backward_workspace == 0) continue;
     void*& data = call.resources[Pass::backward].workspace.data;
     data = static_cast<std::byte*>(data) + 16;
@@ -63,7 +63,7 @@ TEST_CASE("a workspace that is null or misaligned is refused before anything is 
 TEST_CASE("too little room for the saved states is refused before anything is written") {
   for (const Subject& s : subjects()) {
     CudaCall call(s.make(one_head(200)), s.cuda_options({.checkpoint_level = 0}));
-    if (s.backend.rung != cuda::Rung::recurrent)
+    if (!s.backend.is_by_token())
       CHECK((call.plan.saved > 0) == (s.op.kernels.saves_states || s.op.kernels.saves_output));
     if (call.plan.saved == 0) continue;
     for (const Pass pass : {Pass::forward, Pass::backward}) {

@@ -97,7 +97,7 @@ TEST_CASE("with splitting off, the rung does not depend on the length") {
 TEST_CASE("a forced rung runs, or the call throws") {
   for (const Subject& s : subjects_in_every_type()) {
     CHECK(plan_for(s.op, s.op.typical, s.backend.dtype, s.cuda_options()).rung == s.backend.rung);
-    if (s.backend.rung == cuda::Rung::recurrent) continue;
+    if (s.backend.is_by_token()) continue;
     CHECK_THROWS_AS(plan_for(s.op, s.op.typical, DType::float32, s.cuda_options()),
                     std::invalid_argument);
   }

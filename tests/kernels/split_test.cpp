@@ -15,7 +15,7 @@ namespace {
 std::vector<Subject> splitters() {
   std::vector<Subject> found;
   for (const Subject& s : stateful_subjects()) {
-    if (s.backend.rung != cuda::Rung::recurrent) found.push_back(s);
+    if (!s.backend.is_by_token()) found.push_back(s);
   }
   return found;
 }

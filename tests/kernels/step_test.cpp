@@ -12,7 +12,7 @@ namespace {
 std::vector<Subject> steppers() {
   std::vector<Subject> found;
   for (const Subject& s : subjects_in_every_type()) {
-    if (s.op.has_state() && s.backend.rung == cuda::Rung::recurrent) found.push_back(s);
+    if (s.op.has_state() && s.backend.is_by_token()) found.push_back(s);
   }
   return found;
 }

@@ -151,7 +151,7 @@ Configuration::Configuration(std::int64_t number) : op(&operators()[number % ope
 Case Configuration::case_for(const Subject& s) const {
   // The head sizes are within the operator's limits, which the recurrent rung takes in full.
   Recipe fitted = s.fit(recipe);
-  if (s.backend.rung == cuda::Rung::recurrent) fitted.sizes = recipe.sizes;
+  if (s.backend.is_by_token()) fitted.sizes = recipe.sizes;
   Case c = generate(*op, fitted);
   c.tensors.erase(absent);
   return c;

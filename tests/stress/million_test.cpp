@@ -28,7 +28,7 @@ TEST_CASE("a million tokens are right in one sweep" * doctest::skip()) {
 
 TEST_CASE("a million tokens are right when split" * doctest::skip()) {
   for (const Subject& s : stateful_subjects()) {
-    if (s.backend.reference || s.backend.rung == cuda::Rung::recurrent) continue;
+    if (s.backend.reference || s.backend.is_by_token()) continue;
     CHECK(s.gets_right(million_tokens()));
   }
 }

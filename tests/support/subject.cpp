@@ -57,9 +57,7 @@ DType Subject::precision() const {
                            : precision_of(backend.rung, backend.dtype);
 }
 
-bool Subject::is_costly() const {
-  return platform().is_slow && backend.rung == cuda::Rung::recurrent;
-}
+bool Subject::is_costly() const { return platform().is_slow && backend.is_by_token(); }
 
 cuda::Options Subject::cuda_options(const How& how) const {
   return {backend.rung, how.checkpoint_level, how.split_sequences, backend.form, how.deterministic};

@@ -23,6 +23,9 @@ struct Backend {
 
   bool is_parallel() const;
 
+  /// Whether this is the kernels' token-by-token rung.
+  bool is_by_token() const { return rung == cuda::Rung::recurrent; }
+
   /// All do but the kernels' parallel form.
   bool carries_states() const { return form != cuda::Form::parallel; }
 };

@@ -61,6 +61,6 @@ def test_a_later_call_takes_at_most_30_microseconds(op, T, training, empty):
         f"\n{op}, {T=}, {training=}: {ours:.1f} us, which is {ours - baseline:.1f} more than an "
         f"empty operator's {baseline:.1f}"
     )
-    if op == "path" and ours - baseline > 30:
+    if op == "path" and T > 1 and ours - baseline > 30:
         pytest.xfail(f"PaTH's chunked form makes six launches, and took {ours - baseline:.0f} us")
     assert ours - baseline <= 30

@@ -85,7 +85,7 @@ struct Gather {
 
   /// dx = r (dy - r^2 (x'dy) x), where y = r x and r = 1 / sqrt(x'x + epsilon). (D15)
   CW_DEVICE Eight through_norm(const Eight& dy, const Eight& x) const {
-    const float r = fast_rsqrt(dot(x, x) + kNormEpsilon);
+    const float r = inverse_norm(dot(x, x));
     const float along = r * r * dot(x, dy);
     Eight dx;
 #pragma unroll
@@ -133,11 +133,9 @@ struct CopyStates {
   std::int64_t heads;
 
   CW_DEVICE void run(Shared& /*unused*/) const {
-    const State source = from.at(block_index() / heads, block_index() % heads);
-    const State target = to.at(block_index() / heads, block_index() % heads);
-    for (int i = thread_index(); i < source.K * source.V; i += kThreads) {
-      target.set(i / source.V, i % source.V, source.get(i / source.V, i % source.V));
-    }
+    const std::int64_t n = block_index() / heads;
+    const std::int64_t head = block_index() % heads;
+    copy_state<kThreads>(to.at(n, head), from.at(n, head));
   }
 };
 

@@ -7,8 +7,10 @@
 
 namespace chunkwise::kernels {
 
-/// The epsilon of x / sqrt(x'x + epsilon). (D15)
 inline constexpr float kNormEpsilon = 1e-6f;
+
+/// r = 1 / sqrt(x'x + epsilon). (D15)
+CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(squares + kNormEpsilon); }
 
 /// Whether the tensor is 16-bit, and every row is made of whole pieces on 16-byte boundaries.
 bool is_aligned(const Tokens& tensor);

@@ -40,9 +40,12 @@ struct Grid {
             block_index() % slices};
   }
 
-  /// A backward sweep's steps count up while its chunks count down.
+  CW_DEVICE int chunk_at(const Task& task, int step) const {
+    return carries.backward ? task.segment.chunk_from_end(step) : step;
+  }
+
   CW_DEVICE ChunkRows rows_at(const Task& task, int step) const {
-    return rows_of(task.segment, carries.backward ? task.segment.chunks() - 1 - step : step);
+    return rows_of(task.segment, chunk_at(task, step));
   }
 
   CW_DEVICE State first_state(const Task& task) const {

@@ -46,9 +46,6 @@ CW_DEVICE Piece scaled(Piece x, float r) {
   return x;
 }
 
-/// r = 1 / sqrt(x'x + epsilon). (D15)
-CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(squares + kNormEpsilon); }
-
 /// These three are for a thread with few registers, which takes one row across the tiles.
 template <class T, int kCount>
 CW_DEVICE float row_squares(const SharedTile<T> (&tiles)[kCount], int row) {
@@ -78,17 +75,49 @@ CW_DEVICE float normalize_row(SharedTile<T> (&tiles)[kCount], int row) {
   return r;
 }
 
-/// All rows of two tiles, by a warpgroup that has the registers to load them at once.
-template <class T>
-CW_DEVICE void normalize_at_once(SharedTile<T> (&tiles)[2]) {
-  SharedTile<T>& tile = tiles[lane() / 16];
-  const int row = 16 * warp_in_group() + lane() % 16;
-  Piece x[8];
-  float squares = 0;
-  unrolled<8>([&](int c) { x[c] = piece(tile, row, c); });
-  unrolled<8>([&](int c) { squares += squares_of<T>(x[c]); });
-  const float r = inverse_norm(squares + shuffle_xor(squares, 16));
-  unrolled<8>([&](int c) { piece(tile, row, c) = scaled<T>(x[c], r); });
+/// The rest are for a warpgroup that has the registers to load all rows at once. Lanes l and l + 16
+/// share a row.
+template <class T, int kCount>
+struct HalfRow {
+  static constexpr int kPieces = 4 * kCount;
+
+  SharedTile<T> (&tiles)[kCount];
+  Piece x[kPieces];
+
+  CW_DEVICE static int row() { return 16 * warp_in_group() + lane() % 16; }
+  CW_DEVICE Piece& place(int i) const {
+    return piece(tiles[i / 4], row(), 2 * (i % 4) + lane() / 16);
+  }
+  CW_DEVICE void load() {
+    unrolled<kPieces>([&](int i) { x[i] = place(i); });
+  }
+
+  /// r of the whole row.
+  CW_DEVICE float measure() {
+    float squares = 0;
+    load();
+    unrolled<kPieces>([&](int i) { squares += squares_of<T>(x[i]); });
+    return inverse_norm(squares + shuffle_xor(squares, 16));
+  }
+};
+
+template <class T, int kCount>
+CW_DEVICE void normalize_at_once(SharedTile<T> (&tiles)[kCount]) {
+  HalfRow<T, kCount> own{tiles, {}};
+  const float r = own.measure();
+  if constexpr (std::is_same_v<T, fp16>) {  // Or the compiler would keep them all, unpacked.
+    sync_warp();
+    own.load();
+  }
+  unrolled<own.kPieces>([&](int i) { own.place(i) = scaled<T>(own.x[i], r); });
+}
+
+/// Finds each row's r, and leaves the tiles as they are.
+template <class T, int kCount>
+CW_DEVICE void find_inverse_norms(Vector& r, SharedTile<T> (&tiles)[kCount]) {
+  HalfRow<T, kCount> own{tiles, {}};
+  const float own_r = own.measure();
+  if (lane() < 16) r[own.row()] = own_r;
 }
 
 }  // namespace chunkwise::kernels::inline CW_RUNG

@@ -32,6 +32,9 @@ struct Segment {
 
   CW_DEVICE bool exists() const { return sequence >= 0; }
   CW_DEVICE int chunks() const { return (tokens + kTile - 1) / kTile; }
+
+  /// A backward sweep's steps count up while its chunks count down.
+  CW_DEVICE int chunk_from_end(int step) const { return chunks() - 1 - step; }
 };
 
 struct Split {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "chunkwise/tensor.hpp"
 #include "cuda/common/workspace.hpp"
@@ -49,6 +50,16 @@ struct Tokens {
     const std::uint32_t high = element[halves - 1];
     const float as_float = float_from_bits(high << 16 | (halves == 2 ? low : 0));
     return dtype == DType::float16 ? unpack<fp16>(low).first : as_float;
+  }
+
+  /// The same in fewer instructions, where the type is known.
+  template <class T>
+  CW_DEVICE float get_as(std::int64_t index) const {
+    if constexpr (std::is_same_v<T, float>) {
+      return static_cast<const float*>(data)[index];
+    } else {
+      return unpack<T>(static_cast<const std::uint16_t*>(data)[index]).first;
+    }
   }
 
   CW_DEVICE void set(std::int64_t index, float value) const {
@@ -113,6 +124,14 @@ struct State {
     return {data ? data + column * v_stride : nullptr, K, count, k_stride, v_stride};
   }
 };
+
+/// By a whole block.
+template <int kThreads>
+CW_DEVICE void copy_state(const State& to, const State& from) {
+  for (int i = thread_index(); i < to.K * to.V; i += kThreads) {
+    to.set(i / to.V, i % to.V, from.get(i / to.V, i % to.V));
+  }
+}
 
 /// A state for each of several sequences and heads.
 struct States {

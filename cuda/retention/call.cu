@@ -1,8 +1,6 @@
 // Retention's public calls: check the arguments, choose a form, and run it.
 #include "cuda/retention/call.cuh"
 
-#include <utility>
-
 #include "core/retention.hpp"
 
 namespace chunkwise::kernels::retention {
@@ -17,9 +15,10 @@ Call make_call(const RetentionArgs& args, core::Pass pass, const cuda::Options& 
 }
 
 Kernels<Call> kernels_for(const Call& call) {
-  const auto [rung, form] = std::pair{call.options.rung, call.options.form};
-  if (rung == cuda::Rung::recurrent) return recurrent_kernels();
-  return rung == cuda::Rung::hopper ? hopper::kernels_in(form) : portable::kernels_in(form);
+  const cuda::Options& options = call.options;
+  if (options.rung == cuda::Rung::recurrent) return recurrent_kernels();
+  if (options.rung == cuda::Rung::hopper) return hopper::kernels_in(options.form);
+  return portable::kernels_in(options.form);
 }
 
 }  // namespace

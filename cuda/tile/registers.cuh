@@ -84,6 +84,19 @@ CW_DEVICE Accumulator operator*(const Vector& factors, const Accumulator& tile) 
   return make_tile([&](int i) { return factors.at_row(i) * tile.x[i]; });
 }
 
+/// The same, with the factors of this thread's own two rows.
+CW_DEVICE Accumulator operator*(Pair factors, const Accumulator& tile) {
+  return make_tile(
+      [&](int i) { return (i / 2 % 2 == 0 ? factors.first : factors.second) * tile.x[i]; });
+}
+
+/// Calls f(row, its number) in one of the four lanes that share each row.
+template <class Function>
+CW_DEVICE void for_own_rows(Pair numbers, const Function& f) {
+  if (lane() % 4 >= 2) return;
+  f(row_of(0) + 8 * (lane() % 2), lane() % 2 == 0 ? numbers.first : numbers.second);
+}
+
 /// tile diag(factors): scales the columns.
 CW_DEVICE Accumulator operator*(const Accumulator& tile, const Vector& factors) {
   return make_tile([&](int i) { return tile.x[i] * factors.at_column(i); });

@@ -176,6 +176,21 @@ TEST_CASE("the normalization's epsilon is under the root") {
   for (const Subject& s : subjects_with("use_qk_l2norm")) CHECK(s.gets_right(recipe));
 }
 
+// The chunks outnumber the slots of every ring, so a norm that is read from the wrong one shows.
+TEST_CASE("each query is divided by its own length") {
+  for (const std::int64_t size : {64, 128, 256}) {
+    for (const Subject& s : subjects_with("use_qk_l2norm")) {
+      const std::int64_t T = s.is_costly() ? 10 : 7 * 64 + 1;
+      const Recipe recipe{.sizes = {.T = T, .K = size, .V = 72},
+                          .settings = {.use_qk_l2norm = true}};
+      Case c = without(Pass::backward, s.make(recipe));
+      Tensor& q = c["q"];
+      for (std::int64_t i = 0; i < q.size(); ++i) q.set(i, std::exp2(i / size % 11 - 3) * q[i]);
+      CHECK(is_right(s.run(c, {.split_sequences = false}), s.precision()));
+    }
+  }
+}
+
 TEST_SUITE_END();
 
 }  // namespace

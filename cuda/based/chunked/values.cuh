@@ -82,7 +82,10 @@ struct ValueRoles {
   CW_DEVICE void score(int step) const {
     auto& in = stage_at(step);
     memory.input_ring.wait_full(step);
-    if (!kDivides && sweep.summarize) return featurize(step);
+    if (!kDivides && sweep.summarize) {
+      memory.feature_ring.wait_free(step);
+      return featurize(step);
+    }
 
     Accumulator dots;
     multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
@@ -91,10 +94,8 @@ struct ValueRoles {
     const Pair z = sweep.normalize || sweep.z.data ? find_z(step, P) : Pair{};
     const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
                         fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
-    if constexpr (kDivides) {  // N = dO / z. (B8)
-      const Accumulator factors =
-          make_tile([&](int i) { return i / 2 % 2 == 0 ? divisors.first : divisors.second; });
-      store(in.dO()[0], narrow<T>(factors * widen(load(in.dO()[0]))));
+    if constexpr (kDivides) {
+      store(in.dO()[0], narrow<T>(divisors * widen(load(in.dO()[0]))));  // N = dO / z. (B8)
     }
 
     memory.feature_ring.wait_free(step);
@@ -113,7 +114,6 @@ struct ValueRoles {
     const int token = thread_index() % kTile;
     const bool is_query = thread_index() % kGroup >= kTile;
     const auto& in = stage_at(step);
-    memory.feature_ring.wait_free(step);
     if (!(is_query && sweep.summarize)) {
       Scaled(is_query ? in.q[0] : in.k[0], token, is_query ? sweep.query_map : sweep.key_map)
           .write_features(is_query ? features_at(step).Q : features_at(step).K, token);
@@ -131,10 +131,6 @@ struct ValueRoles {
     float terms[] = {earlier.first, earlier.second, 0, 0};
     for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
     return {sum_lanes<4>(terms[0] + terms[2]), sum_lanes<4>(terms[1] + terms[3])};
-  }
-
-  CW_DEVICE static void for_own_rows(Pair z, const auto& f) {
-    if (lane() % 4 < 2) f(row_of(0) + 8 * (lane() % 2), lane() % 2 == 0 ? z.first : z.second);
   }
 
   CW_DEVICE void carry(int step, Tiles& S) const {

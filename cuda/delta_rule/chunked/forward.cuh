@@ -38,7 +38,7 @@ struct Solver {
   /// Writes the chunk's Factors, and returns T.
   CW_DEVICE Operand<T> step(int chunk) const {
     const auto& in = memory.stages[memory.input_ring.slot(chunk)];
-    const Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
+    Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
     auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
     Accumulator A;
     Accumulator P;
@@ -46,12 +46,13 @@ struct Solver {
     memory.input_ring.wait_full(chunk);
     multiply_rows(A, in.K, in.K);
     if constexpr (Memory::kOutputs) multiply_rows(P, in.Q, in.K);
+    const Pair scales = query_scales(chunk, gates);
     memory.factor_ring.wait_free(chunk);
     wait_for(A);
     if constexpr (Memory::kOutputs) wait_for(P);
     if (sweep.gated) decay(gates, A, P);
 
-    if constexpr (Memory::kOutputs) store(factors.P, narrow<T>(low(sweep.scale * P)));  // (D4)
+    if constexpr (Memory::kOutputs) store(factors.P, narrow<T>(low(scales * P)));  // (D4)
     auto& scratch = reinterpret_cast<SharedTile<fp16>(&)[1]>(factors.inverse);
     const Accumulator N = strictly_low(-1.0f * (gates.beta * A));
     const Operand<T> inverse = narrow<T>(invert_unit_lower(N, scratch));  // (D4)
@@ -59,6 +60,16 @@ struct Solver {
     fence_async();
     memory.factor_ring.fill(chunk);
     return inverse;
+  }
+
+  /// The scale of this thread's rows of P. A token's output is linear in its query, so Q is never
+  /// normalized: its r joins the scale, here and in the gates. (D15)
+  CW_DEVICE Pair query_scales(int chunk, Gates& gates) const {
+    if (!Memory::kOutputs || !sweep.normalize) return {sweep.scale, sweep.scale};
+    const Vector& r_q = memory.r_q(chunk);
+    const Pair r{r_q.at_row(0), r_q.at_row(2)};
+    for_own_rows(r, [&](int t, float own) { gates.scale_y[t] *= own; });
+    return {sweep.scale * r.first, sweep.scale * r.second};
   }
 
   CW_DEVICE static void decay(const Gates& gates, Accumulator& A, Accumulator& P) {
@@ -81,7 +92,8 @@ struct Carrier {
   CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kValueTiles, tile}; }
 
   /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each, and keeper.send().
-  CW_DEVICE void step(int chunk, const auto& keeper) {
+  /// It calls meanwhile() just before it waits for the solver.
+  CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile) {
     auto& in = memory.stages[memory.input_ring.slot(chunk)];
     const Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
     const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
@@ -94,6 +106,7 @@ struct Carrier {
     const Accumulator R = widen(load(transposed(in.V[tile]))) - KS * gates.y;  // (D5)
     const Operand<T> beta_R = narrow<T>(R * gates.beta);
 
+    meanwhile();
     memory.factor_ring.wait_full(chunk);
     multiply(U, beta_R, transposed(factors.inverse));  // (D5)
     if constexpr (Memory::kOutputs) O = O * gates.scale_y;

@@ -17,7 +17,7 @@ struct Backward {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(sweep.normalize ? kTile : 0, Memory::kWorkers * kGroup);
+      memory.input_ring.init(sweep.normalize ? Memory::kNormalizers : 0, Memory::kWorkers * kGroup);
       memory.middle_ring.init(1 + kWarp, Memory::kWorkers * kGroup);
     }
     if (!take_task(sweep, memory.task)) return;
@@ -38,6 +38,11 @@ struct Backward {
     const int steps = memory.task.segment.chunks();
     for (int step = 0; step < steps; ++step) {
       worker.publish_E();
+      if (Memory::kWorkersNormalize && sweep.normalize) {
+        memory.input_ring.while_raw(step, [&](int slot) {
+          normalize_at_once(index == kQuerySide ? memory.stages[slot].Q : memory.stages[slot].K);
+        });
+      }
       memory.input_ring.wait_full(step);
       go_back(worker, memory, step);
       memory.input_ring.release(step);  // The feeder may now store dQ and dK.

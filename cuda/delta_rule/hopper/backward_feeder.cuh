@@ -21,8 +21,21 @@ struct BackwardFeeder {
       if (elect_one()) copy_tiles(steps);
     } else if (warp == kGateWarp) {
       copy_scalars(steps);
-    } else if (sweep.normalize) {
-      memory.input_ring.template normalize<true>(memory.stages, steps, memory.inverse_norms);
+    } else if (sweep.normalize && !Memory::kWorkersNormalize) {
+      normalize(steps);
+    }
+  }
+
+  /// The last two warps have a thread for each token. They keep r for the gradients. (D15)
+  CW_DEVICE void normalize(int steps) const {
+    const int row = thread_index() % kTile;
+    for (int step = 0; step < steps; ++step) {
+      memory.input_ring.while_raw(step, [&](int slot) {
+        const float r_k = normalize_row(memory.stages[slot].K, row);
+        const float r_q = normalize_row(memory.stages[slot].Q, row);
+        memory.inverse_norms[slot].k[row] = r_k;
+        memory.inverse_norms[slot].q[row] = r_q;
+      });
     }
   }
 
@@ -62,7 +75,7 @@ struct BackwardFeeder {
   CW_DEVICE void load_middle(int step) const {
     auto& middle = memory.middle;
     Barrier& landed = memory.middle_ring.landing(step);
-    const int chunk = memory.chunk_at(step);
+    const int chunk = chunk_at(step);
     fetch(middle.inverse, sweep.checkpoints.inverse(task, chunk), landed);
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(task, chunk), landed);
@@ -81,7 +94,7 @@ struct BackwardFeeder {
 
   /// What has a single buffer must load fast once that is free, so it waits in the L2 cache.
   CW_DEVICE void prefetch(int step) const {
-    const int chunk = memory.chunk_at(step);
+    const int chunk = chunk_at(step);
     prefetch_bytes(sweep.checkpoints.inverse(task, chunk), sizeof memory.middle.inverse);
     if constexpr (Memory::kGradients) {
       prefetch_bytes(sweep.checkpoints.state(task, chunk), sizeof memory.middle.S);
@@ -98,7 +111,7 @@ struct BackwardFeeder {
   CW_DEVICE void copy_scalars(int steps) const {
     memory.middle_ring.fill(0);
     for (int ahead = 0; ahead < steps + kStages; ++ahead) {
-      const GateInputs inputs = read_gates(sweep, task, memory.chunk_at(smaller(ahead, steps - 1)));
+      const GateInputs inputs = read_gates(sweep, task, chunk_at(smaller(ahead, steps - 1)));
       if (ahead >= kStages) finish_scalars(ahead - kStages);
       if (ahead >= steps) continue;
       memory.input_ring.wait_free(ahead);
@@ -118,7 +131,8 @@ struct BackwardFeeder {
     memory.middle_ring.fill(step + 1);  // The workers may now overwrite the sums.
   }
 
-  CW_DEVICE ChunkRows rows(int step) const { return rows_of(task.segment, memory.chunk_at(step)); }
+  CW_DEVICE int chunk_at(int step) const { return task.segment.chunk_from_end(step); }
+  CW_DEVICE ChunkRows rows(int step) const { return rows_of(task.segment, chunk_at(step)); }
   CW_DEVICE int first_value_tile() const { return task.slice * Memory::kValueTiles; }
 };
 

@@ -6,6 +6,11 @@
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
+/// One number for each row of a chunk's q and k.
+struct Norms {
+  Vector q, k;
+};
+
 template <class Element, int kKeys, int kValues, bool kWithGradients>
 struct BackwardMemory {
   using T = Element;
@@ -21,6 +26,10 @@ struct BackwardMemory {
   static constexpr int kFeederRegisters = 40;
 
   static constexpr int kStages = kKeyTiles == 4 ? 1 : 2;
+
+  /// With no stage to spare they would only wait for the feeder, which is slower at it.
+  static constexpr bool kWorkersNormalize = kStages == 1;
+  static constexpr int kNormalizers = kWorkersNormalize ? kWorkers * kGroup : kTile;
 
   /// In use from a chunk's first product to its last.
   struct Stage {
@@ -56,9 +65,6 @@ struct BackwardMemory {
   InputRing<kStages> input_ring;
   Ring<1> middle_ring;
   Task task;  ///< Here it takes no registers.
-
-  /// A sweep's steps count up while its chunks count down.
-  CW_DEVICE int chunk_at(int step) const { return task.segment.chunks() - 1 - step; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

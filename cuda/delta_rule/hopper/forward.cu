@@ -47,6 +47,10 @@ struct StateKeeper {
 
 template <class Memory>
 struct Feeder {
+  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
+  /// it. Each must then have slots of its own, to see every phase of their barriers.
+  static constexpr int kGateWarps = Memory::kStages % 3 == 0 ? 3 : 1;
+
   const ForwardSweep& sweep;
   const Task& task;
   Memory& memory;
@@ -58,21 +62,13 @@ struct Feeder {
         circulate(memory.input_ring, task.segment.chunks(),
                   ForwardCopier<Memory>{sweep, task, memory});
       }
-    } else if (warp < kGateWarp + gate_warps()) {
+    } else if (warp < kGateWarp + kGateWarps) {
       prepare_gates(warp - kGateWarp);
-    } else if (normalizes()) {
-      memory.input_ring.template normalize<Memory::kOutputs>(memory.stages, task.segment.chunks());
     }
   }
 
-  CW_DEVICE bool normalizes() const { return sweep.normalize && !Memory::kCarriersNormalize; }
-
-  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
-  /// it. Each must then have slots of its own, to see every phase of their barriers.
-  CW_DEVICE int gate_warps() const { return Memory::kStages % 3 == 0 && !normalizes() ? 3 : 1; }
-
   CW_DEVICE void prepare_gates(int first) const {
-    for (int chunk = first; chunk < task.segment.chunks(); chunk += gate_warps()) {
+    for (int chunk = first; chunk < task.segment.chunks(); chunk += kGateWarps) {
       const GateInputs inputs = read_gates(sweep, task, chunk);
       memory.input_ring.wait_free(chunk);
       write_gates(memory.gates[memory.input_ring.slot(chunk)], inputs, sweep.scale);
@@ -115,31 +111,37 @@ struct Forward {
     Carrier<Memory> carrier{sweep, memory, tile, {}};
     carrier.part().load(carrier.S);
     const int chunks = memory.task.segment.chunks();
-    for (int chunk = 0; chunk < 2; ++chunk) normalize(memory, tile, chunk, chunks);
+    const auto prepare = [&](int chunk) {  // The two take turns at K, which is the longer job.
+      if (!Memory::kCarriersNormalize || chunk >= chunks) return;
+      const bool takes_keys = (chunk + tile) % 2 == 0;
+      normalize(memory, chunk, takes_keys, !takes_keys);
+    };
+    prepare(0);
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      carrier.step(chunk,
-                   Keeper{sweep.checkpoints, memory.task, memory.checkpoint[tile], chunk, tile});
-      normalize(memory, tile, chunk + 2, chunks);  // The solver is at the chunk between.
+      const Keeper keeper{sweep.checkpoints, memory.task, memory.checkpoint[tile], chunk, tile};
+      // As late as the solver allows. Any sooner, the carrier would wait for the loads.
+      carrier.step(chunk, keeper, [&] { prepare(chunk + 1); });
     }
     carrier.finish();
     wait_for_own_rows();
   }
 
-  /// One carrier takes K, and the other Q.
-  CW_DEVICE void normalize(Shared& memory, int tile, int chunk, int chunks) const {
-    if constexpr (Memory::kCarriersNormalize) {
-      if (!sweep.normalize || chunk >= chunks) return;
-      memory.input_ring.while_raw(chunk, [&](int slot) {
-        auto& in = memory.stages[slot];
-        if (tile == 0 || Memory::kOutputs) normalize_at_once(tile == 0 ? in.K : in.Q);
-      });
-    }
+  /// Normalizes K, and finds the norms of Q, if the call asks for that. (D15)
+  CW_DEVICE void normalize(Shared& memory, int chunk, bool keys, bool queries) const {
+    if (!sweep.normalize) return;
+    memory.input_ring.while_raw(chunk, [&](int slot) {
+      auto& in = memory.stages[slot];
+      if (keys) normalize_at_once(in.K);
+      if (queries && Memory::kOutputs) find_inverse_norms(memory.r_q(chunk), in.Q);
+    });
   }
 
   CW_DEVICE void solve(Shared& memory, int first_chunk) const {
     const Task& task = memory.task;
     const bool keep = sweep.checkpoints.data != nullptr && task.slice == 0;
     for (int chunk = first_chunk; chunk < task.segment.chunks(); chunk += Memory::kSolvers) {
+      if constexpr (!Memory::kCarriersNormalize)
+        normalize(memory, chunk, /*keys=*/true, /*queries=*/true);
       if (keep) wait_for_own_rows();
       Solver<Memory>{sweep, memory}.step(chunk);
       const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];

@@ -31,9 +31,9 @@ struct ForwardMemory {
   static constexpr int kCarriers = kValueTiles;
   static constexpr int kSolvers = 3 - kCarriers;
 
-  /// Two of the feeder's warps would be the slowest role, where two carriers have time to spare.
+  /// Whichever role there are two of has the time to normalize. The feeder would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
-  static constexpr int kNormalizers = kCarriersNormalize ? kCarriers * kGroup : kTile;
+  static constexpr int kNormalizers = kCarriers * kGroup;
 
   static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles);
   static constexpr int kCarrierRegisters = kBudget.carrier_registers;
@@ -49,9 +49,12 @@ struct ForwardMemory {
   Factors<T> factors[kFactorSlots];
   Tile checkpoint[kValueTiles][kKeyTiles];  ///< S' on its way out.
   Gates gates[kStages];
+  Vector inverse_norms[kStages];  ///< Of the queries.
   InputRing<kStages> input_ring;
   Ring<kFactorSlots> factor_ring;
   Task task;  ///< Here it takes no registers.
+
+  CW_DEVICE Vector& r_q(int chunk) { return inverse_norms[input_ring.slot(chunk)]; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

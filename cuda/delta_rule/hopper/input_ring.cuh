@@ -4,7 +4,7 @@
 //
 //     warp 0       one lane starts every load and store
 //     warp 1       turns beta and g into Gates
-//     warps 2, 3   normalize q and k, if the call asks for that and no one else does it
+//     warps 2, 3   forwards, take turns with warp 1; backwards, may normalize q and k
 #pragma once
 
 #include "cuda/common/normalize.cuh"
@@ -15,11 +15,6 @@ namespace chunkwise::kernels::delta_rule::hopper {
 
 inline constexpr int kCopyWarp = 0;
 inline constexpr int kGateWarp = 1;
-
-/// One number for each row of a chunk's q and k.
-struct Norms {
-  Vector q, k;
-};
 
 template <int kStages>
 class InputRing : public Ring<kStages> {
@@ -47,21 +42,6 @@ class InputRing : public Ring<kStages> {
     f(this->slot(item));
     fence_async();
     this->fill(item);
-  }
-
-  /// All the work of warps 2 and 3. A stage has arrays of tiles called Q and K. If there are
-  /// `norms`, one for each stage, it leaves each row's r there.
-  template <bool kQueries, class Stage>
-  CW_DEVICE void normalize(Stage (&stages)[kStages], int items, Norms* norms = nullptr) {
-    const int row = thread_index() % kTile;
-    for (int item = 0; item < items; ++item) {
-      while_raw(item, [&](int slot) {
-        const float r_k = normalize_row(stages[slot].K, row);
-        const float r_q = kQueries ? normalize_row(stages[slot].Q, row) : 0;
-        if (norms) norms[slot].k[row] = r_k;
-        if (norms) norms[slot].q[row] = r_q;
-      });
-    }
   }
 
  private:

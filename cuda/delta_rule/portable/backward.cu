@@ -150,7 +150,7 @@ struct Block {
     }
   }
 
-  CW_DEVICE int chunk_at(int step) const { return task.segment.chunks() - 1 - step; }
+  CW_DEVICE int chunk_at(int step) const { return task.segment.chunk_from_end(step); }
   CW_DEVICE const void* state_at(int step) const {
     return sweep.checkpoints.state(task, chunk_at(step));
   }

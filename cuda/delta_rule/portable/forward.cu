@@ -18,9 +18,12 @@ struct Memory {
   ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
   Factors<T> factors[1];
   Gates gates[kStages];
+  Vector inverse_norms;  ///< Of the queries.
   InputTurns<kStages> input_ring;
   Turns<1> factor_ring;
   Task task;
+
+  CW_DEVICE Vector& r_q(int /*chunk*/) { return inverse_norms; }
 };
 
 /// Writes tiles of a checkpoint straight from registers.
@@ -55,11 +58,13 @@ struct Forward : InTurn {
     carrier.part().load(carrier.S);
     take_turns<Memory::kStages>(task.segment.chunks(), copier, [&](int chunk) {
       const int slot = memory.input_ring.slot(chunk);
-      preparer.step<Memory::kOutputs>(chunk, memory.stages[slot], memory.gates[slot]);
+      auto& in = memory.stages[slot];
+      if (Memory::kOutputs && sweep.normalize) find_inverse_norms(memory.r_q(chunk), in.Q);
+      preparer.step</*kQueries=*/false>(chunk, in, memory.gates[slot]);
       const auto inverse = solver.step(chunk);
       if (kept.data && task.slice == 0) Keeper{kept.inverse(task, chunk)}.take(0, inverse);
       sync_group();  // T and P are whole.
-      carrier.step(chunk, Keeper{kept.data ? kept.state(task, chunk) : nullptr});
+      carrier.step(chunk, Keeper{kept.data ? kept.state(task, chunk) : nullptr}, [] {});
     });
     carrier.finish();
   }

@@ -21,12 +21,9 @@ struct Preparer {
 
   template <bool kQueries>
   CW_DEVICE void step(int step, auto& in, Gates& gates) {
-    const int steps = task.segment.chunks();
     inputs.at(
-        step, steps,
-        [&](int at) {
-          return read_gates(sweep, task, sweep.carries.backward ? steps - 1 - at : at);
-        },
+        step, task.segment.chunks(),
+        [&](int at) { return read_gates(sweep, task, sweep.chunk_at(task, at)); },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
     if (sweep.normalize) {
       normalize_rows(in.K, 0);

@@ -21,19 +21,19 @@ struct Rule : ColumnRule<kWarpRows, 2> {
     this->share(x, {{call.q, keys}, {call.k, keys}});
 
     const auto& [q, k] = x;
-    const float r_k = inverse_norm(k);
-    const float r_q = inverse_norm(q);
+    const float r_k = factor_of(k);
+    const float r_q = factor_of(q);
     if (call.gated) S.scale(std::exp(g));
     S.write(k, r_k * beta * (v - r_k * S.read(k)));                        // (D1), (D2)
     write_output(call.o, row, column, S, call.scale() * r_q * S.read(q));  // (D3)
   }
 
   /// (D15)
-  CW_DEVICE float inverse_norm(const float* x) const {
+  CW_DEVICE float factor_of(const float* x) const {
     if (!call.normalize) return 1;
     float squares = 0;
     unrolled<kWarpRows>([&](int i) { squares += x[kWarp * i + lane()] * x[kWarp * i + lane()]; });
-    return fast_rsqrt(sum_lanes(squares) + kNormEpsilon);
+    return inverse_norm(sum_lanes(squares));
   }
 };
 

@@ -68,9 +68,8 @@ struct Depot {
   }
 
   /// The blocks that walk, which stay resident and take one party of tiles after another.
-  std::int64_t walking_blocks(std::int64_t heads, const Gpu& gpu) const {
-    return std::min<std::int64_t>(tiles / kWalkers * heads,
-                                  gpu.sms * (kHopper ? 1 : gpu.portable_blocks));
+  std::int64_t walking_blocks(std::int64_t heads, const Call& call) const {
+    return std::min<std::int64_t>(tiles / kWalkers * heads, call.resident_blocks());
   }
 };
 

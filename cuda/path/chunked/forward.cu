@@ -149,7 +149,7 @@ struct Forward : Walk<Way::left, kWidth> {
 void attend(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
     launch(Forward<T, kWidth>{{depot, {}, ChunkMap(call.v)}, ChunkMap(call.o), ChunkMap(kept_o)},
-           depot.walking_blocks(depot.query_heads(), call.gpu), stream);
+           depot.walking_blocks(depot.query_heads(), call), stream);
   });
 }
 

@@ -121,7 +121,7 @@ struct Keys : Walk<Way::right, kWidth> {
 void retrace_keys(const Call& call, const Depot& depot, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
     launch(Keys<T, kWidth>{{depot, ChunkMap(call.v), ChunkMap(call.d_o)}, ChunkMap(call.dv)},
-           depot.walking_blocks(depot.key_heads, call.gpu), stream);
+           depot.walking_blocks(depot.key_heads, call), stream);
   });
 }
 

@@ -90,7 +90,7 @@ class Layout {
     depot.d_keys = shelf(H, tiles, width);
     depot.d_logits = shelf(HQ, tiles, 1);
     const std::int64_t most_legs = kBlockTiles + call.shape.T / kBlockTokens;
-    depot.stacks = shelf(kWalkers * depot.walking_blocks(HQ, call.gpu), most_legs, width);
+    depot.stacks = shelf(kWalkers * depot.walking_blocks(HQ, call), most_legs, width);
   }
 
   std::size_t zeroed_bytes_ = 0;

@@ -148,7 +148,7 @@ struct GateGradient {
 void retrace_queries(const Call& call, const Depot& depot, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
     launch(Queries<T, kWidth>{{depot, ChunkMap(call.d_o), ChunkMap(call.v)}},
-           depot.walking_blocks(depot.query_heads(), call.gpu), stream);
+           depot.walking_blocks(depot.query_heads(), call), stream);
   });
   if (!depot.gated) return;
   find_running_sums(GateGradient{depot, call.dg}, call.sequences, depot.query_heads(), stream);

@@ -45,36 +45,45 @@ CW_DEVICE BlockSum invert_diagonal(const SharedTile<T> (&N)[kTerms], int i) {
   return X;
 }
 
-/// (I - N)^-1 for a strictly lower triangular N, by a whole warpgroup. The type of `scratch`
-/// chooses the format, and on return it is free.
-///
-/// Each warp inverts its own diagonal block, D_i. It then finds its own 16 rows of the inverse from
-/// right to left, with no further word from the others: T_ij = (I_ij + sum_{m>j} T_im N_mj) D_j.
-template <class T, int kTerms>
-CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&scratch)[kTerms]) {
+/// Block row i of the inverse, from right to left: T_ij = (I_ij + sum_{m>j} T_im N_mj) D_j.
+/// `blocks` has each N_mj below its diagonal, and on it D_j, the inverses of the diagonal blocks.
+template <int i, class T, int kTerms>
+CW_DEVICE Accumulator solve_block_row(const BlockSum& D_i, const SharedTile<T> (&blocks)[kTerms]) {
   using Block = Block16<T, kTerms>;
-  const int i = warp_in_group();
-#pragma unroll
-  for (int j = 0; j < 4; ++j) Block::left(block_of(N, j)).store(scratch, i, j);
-  sync_warp();
-  const BlockSum diagonal = invert_diagonal(scratch, i);
-  sync_warp();
-  Block::left(diagonal).store(scratch, i, i);
-  sync_group();  // Every D_j and N_mj is in the scratch.
-
   BlockSum row[4];
 #pragma unroll
-  for (int j = 3; j >= 0; --j) {
-    if (j > i) continue;
-    row[j] =
-        j == i ? diagonal : Block::left(row[j]).times(Block::template load<true>(scratch, j, j));
+  for (int j = i; j >= 0; --j) {
+    row[j] = j == i ? D_i : Block::left(row[j]).times(Block::template load<true>(blocks, j, j));
     const Block solved = Block::left(row[j]);
 #pragma unroll
     for (int m = j - 1; m >= 0; --m)
-      row[m] = solved.times(Block::template load<true>(scratch, j, m), row[m]);
+      row[m] = solved.times(Block::template load<true>(blocks, j, m), row[m]);
   }
-  sync_group();  // No warp still reads the scratch.
   return make_tile([&](int e) { return row[e / 8].x[e % 8]; });
+}
+
+/// (I - N)^-1 for a strictly lower triangular N, by a whole warpgroup. The type of `scratch`
+/// chooses the format, and on return it is free.
+///
+/// Each warp inverts its own diagonal block, and then finds its own 16 rows with no further word
+/// from the others. It has code of its own for that, in which loads can move ahead of products.
+template <class T, int kTerms>
+CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&scratch)[kTerms]) {
+  using Block = Block16<T, kTerms>;
+  const int i = warp_role();
+#pragma unroll
+  for (int j = 0; j < 4; ++j) Block::left(block_of(N, j)).store(scratch, warp_in_group(), j);
+  sync_warp();
+  const BlockSum diagonal = invert_diagonal(scratch, warp_in_group());
+  sync_warp();
+  Block::left(diagonal).store(scratch, warp_in_group(), warp_in_group());
+  sync_group();  // Every D_j and N_mj is in the scratch.
+  const Accumulator inverse = i == 3   ? solve_block_row<3>(diagonal, scratch)
+                              : i == 2 ? solve_block_row<2>(diagonal, scratch)
+                              : i == 1 ? solve_block_row<1>(diagonal, scratch)
+                                       : solve_block_row<0>(diagonal, scratch);
+  sync_group();  // No warp still reads the scratch.
+  return inverse;
 }
 
 }  // namespace chunkwise::tile::inline CW_RUNG

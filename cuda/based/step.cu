@@ -1,73 +1,176 @@
-// Based's decode step. The labels are those of docs/based.md.
-#include "cuda/common/step.cuh"
+// Based's decode step. Every column of a state needs z, so a block takes a whole one. Its rows have
+// an odd length and so no alignment. It therefore moves as one run of numbers, through shared
+// memory. The labels are those of docs/based.md.
+#include <cstdint>
 
 #include "cuda/based/call.cuh"
 #include "cuda/linear/parallel.cuh"
+#include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::based {
 namespace {
 
-constexpr int kStepStripes = 3;
-
-/// The threads of a block at V = 64, and at V = 128.
-constexpr int kFewThreads = 224;
-constexpr int kMostThreads = 416;
-
-bool is_enough(int threads, const Call& call) {
-  return kStepStripes * (call.shape.V + 1) <= threads;
+/// How many numbers lie between `place` and the next multiple of kAlignment numbers.
+template <int kAlignment>
+CW_DEVICE int before_boundary(const float* place) {
+  return static_cast<int>(-reinterpret_cast<std::uintptr_t>(place) / sizeof(float) % kAlignment);
 }
 
-/// Every column needs z, so a block takes them all.
-template <int kBlockThreads>
-struct Rule {
-  static constexpr int kThreads = kBlockThreads;
-  static constexpr int kBlocksPerSm = kThreads == kFewThreads ? 3 : 1;
-  static constexpr int kStripes = kStepStripes;
-  static constexpr int kRows = based_features(kChunkedK) / kStripes;
-  using Vectors = float[2][kThreads];
+/// A state's copy in shared memory, which a whole block moves. That is fast for a state that has
+/// no gaps, and lies as `like` does.
+template <int kThreads>
+struct StateCopy : State {
+  CW_DEVICE StateCopy(float* memory, const State& like, int rows, int columns)
+      : State{memory + 4 - before_boundary<4>(like.data), rows, columns,
+              like.k_stride == 1 ? 1 : columns, like.k_stride == 1 ? rows : 1} {}
 
-  Call call;
-  FeatureMap query_map, key_map;
-  int features;
+  /// It ends with wait_for_pieces().
+  CW_DEVICE void start_load(const State& from) const {
+    if (!lies_like(from)) return copy_state<kThreads>(*this, from);
+    divide(
+        from, [&](int i) { load_piece(piece_at(data + i), &piece_at(from.data + i)); },
+        [&](int i) { data[i] = from.data[i]; });
+  }
 
-  CW_DEVICE int width() const { return static_cast<int>(call.v.width) + 1; }
+  CW_DEVICE void store(const State& to) const {
+    if (!lies_like(to)) return copy_state<kThreads>(to, *this);
+    divide(
+        to, [&](int i) { piece_at(to.data + i) = piece_at(data + i); },
+        [&](int i) { to.data[i] = data[i]; });
+  }
 
-  CW_DEVICE void token(auto& S, Vectors& x, const Row& row, int column) const {
-    const int V = static_cast<int>(call.v.width);
-    const float v = entry_or_zero(call.v, row, column) + (column == V ? 1.0f : 0.0f);
-    const int f = smaller(thread_index(), features - 1);
-    const float of_query = query_map.feature(call.q, row, f);
-    const float of_key = key_map.feature(call.k, row, f);
-    x[0][thread_index()] = f == thread_index() ? of_query : 0.0f;
-    x[1][thread_index()] = f == thread_index() ? of_key : 0.0f;
-    sync_block();
+ private:
+  CW_DEVICE static Piece& piece_at(float* place) { return *reinterpret_cast<Piece*>(place); }
 
-    const auto& [phi_q, phi_k] = x;
-    S.write(phi_k, v);  // (B3)
-    const float sum = S.read(phi_q);
-    if (S.first_row != 0) return;
-    const float z = S.last_reading_of(V);
-    write_output(call.o, row, column, S,
-                 call.use_norm ? sum / (z + linear::kNormalizerEpsilon) : sum);  // (B4)
-    if (column == V && call.z.data) row.set(call.z, 0, z);
+  CW_DEVICE bool lies_like(const State& other) const {
+    return other.data && other.k_stride == k_stride && other.v_stride == v_stride &&
+           before_boundary<4>(other.data) == before_boundary<4>(data);
+  }
+
+  /// Into pieces of four numbers, of which a warp takes whole lines of the cache, and the single
+  /// numbers at both ends. Those go to the last threads, which have the least else to do.
+  CW_DEVICE void divide(const State& global, const auto& move_piece, const auto& move_one) const {
+    const int lead = before_boundary<32>(global.data);
+    const int pieces = larger(K * V - lead, 0) / 4;
+#pragma unroll 4
+    for (int i = thread_index(); i < pieces; i += kThreads) move_piece(lead + 4 * i);
+    const int from_last = kThreads - 1 - thread_index();
+    const int single = from_last < lead ? from_last : from_last + 4 * pieces;
+    if (single < K * V) move_one(single);
   }
 };
 
+/// A thread takes a column, and of that one row in every three: its stripe.
+template <int kLargestV>
+struct Step {
+  static constexpr int kStripes = 3;
+  static constexpr int kThreads = round_up(kStripes * (kLargestV + 1), kWarp);
+  static constexpr int kBlocksPerSm = kLargestV == kTile ? 5 : 2;
+  static constexpr int kFeatures = based_features(kChunkedK);
+
+  struct Shared {
+    alignas(Piece) float state[kFeatures * (kLargestV + 1) + 4];
+    Pair phi[kFeatures];  ///< Of the query, and of the key.
+    float sums[kThreads];
+  };
+
+  Call call;
+  FeatureMap query_map, key_map;
+  int heads, features;
+  int width;  ///< V + 1.
+
+  CW_DEVICE void run(Shared& shared) const {
+    const int n = block_index() / heads;
+    const int head = block_index() % heads;
+    const State h0 = call.h0.at(n, head);
+    const State ht = call.ht.at(n, head);
+    const StateCopy<kThreads> S(shared.state, h0.data ? h0 : ht, features, width);
+    S.start_load(h0);
+    const Span span = call.sequences.at(n);
+    for (std::int64_t t = 0; t < span.tokens; ++t) {
+      const Row row{span.batch, span.first + t, head};
+      const float v = value_of(row);
+      share_features(shared, row);
+      wait_for_pieces();
+      sync_block();  // The features and the state are there.
+      shared.sums[thread_index()] = write_and_read(S, shared.phi, v);
+      sync_block();  // The sums are whole.
+      write_output(shared, row);
+    }
+    wait_for_pieces();
+    sync_block();  // The state is there, even if there was no token.
+    S.store(ht);
+  }
+
+  /// This thread's entry of v, which has a 1 at its end.
+  CW_DEVICE float value_of(const Row& row) const {
+    const int column = thread_index() % width;
+    return entry_or_zero(call.v, row, column) + (column == width - 1 ? 1.0f : 0.0f);
+  }
+
+  CW_DEVICE void share_features(Shared& shared, const Row& row) const {
+    const int f = thread_index();
+    if (f >= features) return;
+    shared.phi[f] = {query_map.feature(call.q, row, f), key_map.feature(call.k, row, f)};
+  }
+
+  /// Adds the token to this thread's stripe, and returns what the query reads from it. A store
+  /// would hold up the loads after it, so each comes in a batch.
+  CW_DEVICE float write_and_read(const State& S, const Pair* phi, float v) const {
+    constexpr int kBatch = 13;
+    const int stripe = thread_index() / width;
+    if (stripe >= kStripes) return 0;
+    const int down = kStripes * static_cast<int>(S.k_stride);
+    float* place = S.data + (stripe * static_cast<int>(S.k_stride) +
+                             thread_index() % width * static_cast<int>(S.v_stride));
+    float sum = 0;
+    for (int f = stripe; f < features; f += kBatch * kStripes, place += kBatch * down) {
+      float entries[kBatch];
+      unrolled<kBatch>([&](int i) {
+        if (f + i * kStripes >= features) return;
+        const auto [phi_q, phi_k] = phi[f + i * kStripes];
+        entries[i] = place[i * down] + phi_k * v;  // (B3)
+        sum += phi_q * entries[i];
+      });
+      unrolled<kBatch>([&](int i) {
+        if (f + i * kStripes < features) place[i * down] = entries[i];
+      });
+    }
+    return sum;
+  }
+
+  /// (B4)
+  CW_DEVICE void write_output(const Shared& shared, const Row& row) const {
+    const auto reading = [&](int column) {
+      float sum = 0;
+      unrolled<kStripes>([&](int stripe) { sum += shared.sums[stripe * width + column]; });
+      return sum;
+    };
+    const int column = thread_index();
+    const float z = reading(width - 1);
+    if (column == width - 1 && call.z.data) row.set(call.z, 0, z);
+    if (column >= width - 1) return;
+    row.set(call.o, column, reading(column) / (call.use_norm ? z + linear::kNormalizerEpsilon : 1));
+  }
+};
+
+template <int kLargestV>
+void launch_step(const Call& call, void* stream) {
+  launch(Step<kLargestV>{call, FeatureMap::of_queries(call), FeatureMap::of_keys(),
+                         static_cast<int>(call.shape.H),
+                         static_cast<int>(based_features(call.shape.K)),
+                         static_cast<int>(call.shape.V + 1)},
+         call.shape.N * call.shape.H, stream);
+}
+
 }  // namespace
 
-bool step_fits(const Call& call) {
-  return call.shape.K <= kChunkedK && is_enough(kMostThreads, call);
-}
+bool step_fits(const Call& call) { return call.shape.K <= kChunkedK && call.shape.V <= 2 * kTile; }
 
 Launches step(const Call& call) {
   check_blocks(call.shape.N * call.shape.H);
   return [=](void* stream) {
-    const auto F = static_cast<int>(based_features(call.shape.K));
-    const auto with = [&]<int kThreads>() {
-      launch_step(Rule<kThreads>{call, FeatureMap::of_queries(call), FeatureMap::of_keys(), F},
-                  call, 1, stream);
-    };
-    is_enough(kFewThreads, call) ? with.operator()<kFewThreads>() : with.operator()<kMostThreads>();
+    call.shape.V <= kTile ? launch_step<kTile>(call, stream) : launch_step<2 * kTile>(call, stream);
     clear_tails(call.sequences, {call.o, call.z}, stream);
   };
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "cuda/common/tensors.cuh"
+#include "cuda/common/sequences.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/warps.cuh"
 
@@ -22,6 +22,13 @@ struct Row {
     tensor.set(tensor.row(batch, token, head) + column, value);
   }
 };
+
+/// With no branch, so that a thread's loads can all be in flight at once.
+CW_DEVICE float entry_or_zero(const Tokens& tensor, const Row& row, int column) {
+  const int last = static_cast<int>(tensor.width) - 1;
+  const float entry = row.get(tensor, smaller(column, last));
+  return column <= last ? entry : 0.0f;
+}
 
 template <class Function>
 struct EachRow {

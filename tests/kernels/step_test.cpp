@@ -9,6 +9,8 @@
 namespace chunkwise::tests {
 namespace {
 
+using HeadSizes = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
 std::vector<Subject> steppers() {
   std::vector<Subject> found;
   for (const Subject& s : subjects_in_every_type()) {
@@ -24,7 +26,6 @@ Claim steps_rightly(const Subject& s, const Recipe& recipe, const How& how) {
 TEST_SUITE_BEGIN("step");
 
 TEST_CASE("a step is right at any head size, with its state in place and either way round") {
-  using HeadSizes = std::vector<std::pair<std::int64_t, std::int64_t>>;
   for (const auto& [K, V] : HeadSizes{{1, 1}, {61, 100}, {128, 64}, {256, 128}, {512, 200}}) {
     for (const bool v_first : {false, true}) {
       Recipe recipe = ordinary(K, V);
@@ -32,6 +33,18 @@ TEST_CASE("a step is right at any head size, with its state in place and either 
       recipe.settings.state_v_first = v_first;
       for (const Subject& s : steppers()) {
         if (s.backend.is_main) CHECK(steps_rightly(s, recipe, {.state_in_place = true}));
+      }
+    }
+  }
+}
+
+// These sizes are odd, so each head's state starts at another place within 16 bytes.
+TEST_CASE("Based's step takes a state at any alignment, with or without gaps") {
+  for (const auto& [K, V] : HeadSizes{{1, 2}, {16, 64}, {16, 128}, {16, 130}}) {
+    for (const Layout layout : {Layout::bare, Layout::misaligned}) {
+      const Recipe recipe{.sizes = {.T = 1, .H = 4, .HV = 4, .K = K, .V = V}, .states = true};
+      for (const Subject& s : steppers()) {
+        if (s.op.name == "based") CHECK(steps_rightly(s, recipe, {.layout = layout}));
       }
     }
   }

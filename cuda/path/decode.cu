@@ -1,5 +1,6 @@
 // One step of decoding, in float32. Each block updates 64 rows of a key cache and attends to them,
 // for all the query heads that share it. A second kernel joins the blocks' softmaxes.
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -7,19 +8,47 @@
 #include "core/path.hpp"
 #include "cuda/common/rows.cuh"
 #include "cuda/path/gate.cuh"
-#include "cuda/path/plain.cuh"
+#include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::path {
 namespace {
 
-/// The blocks' results, and the lengths that say how many of them there are.
+/// Not -inf, which every logit may be.
+constexpr float kLeastPeak = std::numeric_limits<float>::lowest();
+
+/// Softmaxes over different rows, one after another. Each is V + 2 numbers: the weighted sum of the
+/// values, the sum of the weights, and the largest logit, whose weight is 1.
+struct Softmaxes {
+  const float* data;
+  std::int64_t count;
+  int V;
+
+  /// A whole warp calls this.
+  CW_DEVICE float peak() const {
+    float peak = kLeastPeak;
+    for (std::int64_t i = lane(); i < count; i += kWarp) peak = std::fmax(peak, get(i, V + 1));
+    return max_of_lanes(peak);
+  }
+
+  /// One of the V + 1 sums of the softmax over all the rows. (P3)
+  CW_DEVICE float joined(int column, float peak) const {
+    float sum = 0;
+#pragma unroll 8
+    for (std::int64_t i = 0; i < count; ++i)
+      sum += fast_exp2(get(i, V + 1) - peak) * get(i, column);
+    return sum;
+  }
+
+  CW_DEVICE float get(std::int64_t i, int column) const { return data[i * (V + 2) + column]; }
+};
+
+/// The blocks' softmaxes, and the lengths that say how many of them there are.
 struct Parts {
   const void* lengths;
   bool wide;  ///< Whether the lengths have 64 bits.
-  std::int64_t L, heads, V;
-  float* data;  ///< [B, HQ, parts, V + 2]: the weighted values, the largest logit and the sum.
-
-  CW_DEVICE std::int64_t count() const { return (L + kTile - 1) / kTile; }
+  std::int64_t L;
+  int count, heads, V;
+  float* data;  ///< [B, HQ, count, V + 2].
 
   /// The rows in use after the step, or 0 if the length is out of range.
   CW_DEVICE std::int64_t rows(std::int64_t batch) const {
@@ -29,100 +58,161 @@ struct Parts {
   }
 
   CW_DEVICE float* at(std::int64_t batch, std::int64_t head, std::int64_t part) const {
-    return data + ((batch * heads + head) * count() + part) * (V + 2);
+    return data + ((batch * heads + head) * count + part) * (V + 2);
   }
 };
 
-struct Attend {
-  static constexpr int kThreads = kLargest;  // A thread takes a column, or else a row.
-  static constexpr int kBlocksPerSm = 6;
-  struct Shared {
-    Line keys[kTile];
-    Line w, q;
-    float along[kTile], logits[kTile], weights[kTile];
-  };
-
+struct Step {
   Tokens q, k, v, w, beta, g;
   Tokens k_cache, v_cache, g_cache;
   Parts parts;
   float scale;
+};
+
+/// A team of kLanes lanes has a few rows in its registers, with four columns in each lane. It asks
+/// for them all at once. T is the type of the values.
+template <class T, int kLanes>
+struct Attend : Step {
+  static constexpr int kRows = 8;
+  static constexpr int kTeams = kTile / kRows;
+  static constexpr int kThreads = kTeams * kLanes;
+  static constexpr int kBlocksPerSm = kLanes == 16 ? 5 : 2;
+  using Slab = Quad[kRows];
+
+  struct Shared {
+    float softmaxes[kTeams * (4 * kLanes + 2)];
+  };
 
   /// One block's rows. All are old but the new token's, if that is among them.
   struct Rows {
-    std::int64_t batch, key_head, first;
+    int batch, key_head;
+    std::int64_t first;
     int count, old;
 
-    CW_DEVICE Row at(int r, std::int64_t head) const { return {batch, first + r, head}; }
+    CW_DEVICE Row at(int r, int head) const { return {batch, first + r, head}; }
+    CW_DEVICE Row token(int head) const { return {batch, 0, head}; }
+    CW_DEVICE std::int64_t start_in(const Tokens& cache, int r) const {
+      return cache.row(batch, first + r, key_head);
+    }
   };
 
+  CW_DEVICE static int team() { return thread_index() / kLanes; }
+  CW_DEVICE static int own_row(int i) { return team() + kTeams * i; }
+  CW_DEVICE static int own_column(int c) { return lane() % kLanes + kLanes * c; }
+
   CW_DEVICE void run(Shared& shared) const {
-    const std::int64_t batch = block_index() / k.heads / parts.count();
-    const std::int64_t first = block_index() / k.heads % parts.count() * kTile;
+    const int heads = static_cast<int>(k.heads);
+    const int batch = block_index() / heads / parts.count;
+    const auto first = std::int64_t{block_index() / heads % parts.count} * kTile;
     const std::int64_t left = parts.rows(batch) - first;
     if (left <= 0) return;
-    const Rows rows{batch, block_index() % k.heads, first,
+    const Rows rows{batch, block_index() % heads, first,
                     static_cast<int>(smaller<std::int64_t>(left, kTile)),
                     static_cast<int>(smaller<std::int64_t>(left - 1, kTile))};
-    update_keys(shared, rows);
-    const std::int64_t group = q.heads / k.heads;
-    for (int i = 0; i < group; ++i) attend(shared, rows, rows.key_head * group + i);
+    if (rows.old < rows.count) append(rows);
+
+    Slab keys;
+    Slab values;
+    load<float>(keys, k_cache, rows);
+    load<T>(values, v_cache, rows);
+    update(keys, rows);
+    const int group = parts.heads / heads;
+    for (int head = rows.key_head * group; head < (rows.key_head + 1) * group; ++head) {
+      attend(shared, keys, values, rows, head);
+    }
+  }
+
+  CW_DEVICE void append(const Rows& rows) const {
+    const int i = thread_index();
+    const Row last = rows.at(rows.old, rows.key_head);
+    if (i < k.width) last.set(k_cache, i, rows.token(rows.key_head).get(k, i));
+    if (i < v.width) last.set(v_cache, i, rows.token(rows.key_head).get(v, i));
+    sync_block();
+  }
+
+  /// The last row in use stands in for those after it.
+  template <class Element>
+  CW_DEVICE static void load(Slab& slab, const Tokens& cache, const Rows& rows) {
+    unrolled<kRows>([&](int i) {
+      const std::int64_t start = rows.start_in(cache, smaller(own_row(i), rows.count - 1));
+      unrolled<4>([&](int c) {
+        slab[i].x[c] =
+            own_column(c) < cache.width ? cache.get_as<Element>(start + own_column(c)) : 0;
+      });
+    });
+  }
+
+  CW_DEVICE static Quad own_part(const Tokens& tensor, const Row& row) {
+    Quad part;
+    unrolled<4>([&](int c) { part.x[c] = entry_or_zero(tensor, row, own_column(c)); });
+    return part;
+  }
+
+  CW_DEVICE static float dot(const Quad& a, const Quad& b, float sum = 0) {
+    unrolled<4>([&](int c) { sum += a.x[c] * b.x[c]; });
+    return sum_lanes<kLanes>(sum);
   }
 
   /// (P1)
-  CW_DEVICE void update_keys(Shared& shared, const Rows& rows) const {
-    const int i = thread_index();
-    const Row token{rows.batch, 0, rows.key_head};
-    const std::int64_t top = k_cache.row(rows.batch, rows.first, rows.key_head) + i;
-    float* const column = static_cast<float*>(k_cache.data) + top;
-    if (i < k.width) {
-      shared.w[i] = token.get(w, i);
-#pragma unroll 16
-      for (int r = 0; r < rows.old; ++r) shared.keys[r][i] = column[r * k_cache.token_stride];
-    }
-    if (rows.old < rows.count) {
-      if (i < k.width) column[rows.old * k_cache.token_stride] = token.get(k, i);
-      if (i < k.width) shared.keys[rows.old][i] = token.get(k, i);
-      if (i < v.width) rows.at(rows.old, rows.key_head).set(v_cache, i, token.get(v, i));
-    }
-    sync_block();  // The keys are there.
-    if (i < rows.old) shared.along[i] = token.get(beta) * dot(shared.w, shared.keys[i], k.width);
-    sync_block();
-    for (int r = 0; i < k.width && r < rows.old; ++r) {
-      shared.keys[r][i] -= shared.along[r] * shared.w[i];
-      column[r * k_cache.token_stride] = shared.keys[r][i];
-    }
+  CW_DEVICE void update(Slab& keys, const Rows& rows) const {
+    const Quad direction = own_part(w, rows.token(rows.key_head));
+    const float strength = rows.token(rows.key_head).get(beta);
+    unrolled<kRows>([&](int i) {
+      const float along = strength * dot(direction, keys[i]);
+      if (own_row(i) >= rows.old) return;
+      float* const key = static_cast<float*>(k_cache.data) + rows.start_in(k_cache, own_row(i));
+      unrolled<4>([&](int c) {
+        keys[i].x[c] -= along * direction.x[c];
+        if (own_column(c) < k.width) key[own_column(c)] = keys[i].x[c];
+      });
+    });
+  }
+
+  /// Lane i of a team adds the new token's gate to the sum of the team's row i, and returns that.
+  CW_DEVICE float update_gate(const Rows& rows, int head) const {
+    const int r = own_row(lane() % kLanes);
+    if (!g.data || r >= rows.count) return 0;
+    const float G = r < rows.old ? rows.at(r, head).get(g_cache) + rows.token(head).get(g) : 0;
+    rows.at(r, head).set(g_cache, 0, G);
+    return G;
   }
 
   /// (P2), (P3)
-  CW_DEVICE void attend(Shared& shared, const Rows& rows, std::int64_t head) const {
-    const int i = thread_index();
-    const Row token{rows.batch, 0, head};
-    if (i < q.width) shared.q[i] = token.get(q, i);
-    sync_block();  // The query and the keys are there.
-    if (i < rows.count) {
-      const float G = g.data && i < rows.old ? rows.at(i, head).get(g_cache) + token.get(g) : 0.0f;
-      if (g.data) rows.at(i, head).set(g_cache, 0, G);
-      shared.logits[i] = scale * kToBaseTwo * (dot(shared.q, shared.keys[i], k.width) + G);
-    }
-    sync_block();
-    float peak = std::numeric_limits<float>::lowest();  // Not -inf, which every logit may be.
-    for (int r = 0; r < rows.count; ++r) peak = std::fmax(peak, shared.logits[r]);
-    if (i < rows.count) shared.weights[i] = std::exp2(shared.logits[i] - peak);
-    sync_block();
-    if (i >= v.width) return;
-
+  CW_DEVICE void attend(Shared& shared, const Slab& keys, const Slab& values, const Rows& rows,
+                        int head) const {
+    const Quad query = own_part(q, rows.token(head));
+    const float G = update_gate(rows, head);
+    float logits[kRows];
+    float peak = kLeastPeak;
+    unrolled<kRows>([&](int i) {
+      const float logit = scale * kToBaseTwo * dot(query, keys[i], lane() % kLanes == i ? G : 0);
+      logits[i] = own_row(i) < rows.count ? logit : -INFINITY;
+      peak = std::fmax(peak, logits[i]);
+    });
+    Quad weighted{};
     float sum = 0;
-    float weighted = 0;
-#pragma unroll 16
-    for (int r = 0; r < rows.count; ++r) {
-      sum += shared.weights[r];
-      weighted += shared.weights[r] * rows.at(r, rows.key_head).get(v_cache, i);
-    }
-    float* const part = parts.at(rows.batch, head, rows.first / kTile);
-    part[i] = weighted;
-    if (i > 0) return;
-    part[parts.V] = peak;
-    part[parts.V + 1] = sum;
+    unrolled<kRows>([&](int i) {
+      const float weight = fast_exp2(logits[i] - peak);
+      sum += weight;
+      unrolled<4>([&](int c) { weighted.x[c] += weight * values[i].x[c]; });
+    });
+    join_teams(shared, weighted, sum, peak, parts.at(rows.batch, head, rows.first / kTile));
+  }
+
+  CW_DEVICE void join_teams(Shared& shared, const Quad& weighted, float sum, float peak,
+                            float* part) const {
+    const int V = parts.V;
+    float* const own = shared.softmaxes + team() * (V + 2);
+    unrolled<4>([&](int c) {
+      if (own_column(c) < V) own[own_column(c)] = weighted.x[c];
+    });
+    if (lane() % kLanes < 2) own[V + lane() % 2] = lane() % 2 == 0 ? sum : peak;
+    sync_block();  // Every team's softmax is there.
+    const Softmaxes teams{shared.softmaxes, kTeams, V};
+    const float highest = teams.peak();
+    const int column = thread_index();
+    if (column < V + 2) part[column] = column <= V ? teams.joined(column, highest) : highest;
+    sync_block();  // They have been read.
   }
 };
 
@@ -132,19 +222,23 @@ struct Join {
   Tokens o;
 
   CW_DEVICE void operator()(const Row& row) const {
-    const std::int64_t rows = parts.rows(row.batch);
-    for (int c = lane(); c < parts.V; c += kWarp) {
-      RunningSoftmax softmax;
-      float weighted = 0;
-      for (std::int64_t i = 0; i * kTile < rows; ++i) {
-        const float* const part = parts.at(row.batch, row.head, i);
-        const auto [fade, weight] = softmax.add(part[parts.V], part[parts.V + 1]);
-        weighted = fade * weighted + weight * part[c];
-      }
-      row.set(o, c, weighted / softmax.sum);
-    }
+    const Softmaxes blocks{parts.at(row.batch, row.head, 0),
+                           divide_up(parts.rows(row.batch), kTile), parts.V};
+    const float peak = blocks.peak();
+    const float sum = blocks.joined(parts.V, peak);
+    for (int c = lane(); c < parts.V; c += kWarp) row.set(o, c, blocks.joined(c, peak) / sum);
   }
 };
+
+void launch_attend(const Step& step, std::int64_t blocks, void* stream) {
+  const auto with = [&]<class T>() {
+    if (std::max(step.k.width, step.v.width) <= kTile)
+      return launch(Attend<T, 16>{step}, blocks, stream);
+    launch(Attend<T, kWarp>{step}, blocks, stream);
+  };
+  if (step.v.dtype == DType::float32) return with.operator()<float>();
+  with_type(step.v.dtype, with);
+}
 
 Prepare decoding(const PathDecodeArgs& args, core::Pass pass) {
   const core::Shape shape = core::validate(args, pass, Device::cuda);
@@ -153,13 +247,26 @@ Prepare decoding(const PathDecodeArgs& args, core::Pass pass) {
   return [=](Arenas& arenas) -> Launches {
     auto* const data = arenas.workspace.take<float>(shape.B * shape.HV * count * (shape.V + 2));
     const bool wide = args.lengths.dtype == DType::int64;
-    const Parts parts{args.lengths.data, wide, shape.T, shape.HV, shape.V, data};
+    const Parts parts{args.lengths.data,
+                      wide,
+                      shape.T,
+                      static_cast<int>(count),
+                      static_cast<int>(shape.HV),
+                      static_cast<int>(shape.V),
+                      data};
     return [=](void* stream) {
-      launch(Attend{tokens_of(args.q), tokens_of(args.k), tokens_of(args.v), tokens_of(args.w),
-                    tokens_of(args.beta), tokens_of(args.g), tokens_of(args.k_cache),
-                    tokens_of(args.v_cache), tokens_of(args.g_cache), parts,
-                    static_cast<float>(shape.scale)},
-             shape.HV > 0 ? shape.B * count * shape.H : 0, stream);
+      const Step step{tokens_of(args.q),
+                      tokens_of(args.k),
+                      tokens_of(args.v),
+                      tokens_of(args.w),
+                      tokens_of(args.beta),
+                      tokens_of(args.g),
+                      tokens_of(args.k_cache),
+                      tokens_of(args.v_cache),
+                      tokens_of(args.g_cache),
+                      parts,
+                      static_cast<float>(shape.scale)};
+      launch_attend(step, shape.HV > 0 ? shape.B * count * shape.H : 0, stream);
       for_each_row(tokens_of(args.o), Join{parts, tokens_of(args.o)}, stream);
     };
   };

@@ -1,5 +1,5 @@
-// What PaTH's float32 kernels share: vectors that one thread works on alone, and a softmax that is
-// taken one term at a time.
+// What the kernels of PaTH's float32 rung share: vectors that one thread works on alone, and a
+// softmax that is taken one term at a time.
 #pragma once
 
 #include <cmath>
@@ -28,12 +28,12 @@ struct RunningSoftmax {
   float sum = 0;
 
   /// Returns the factor by which the earlier terms shrink, and the new term.
-  CW_DEVICE Pair add(float logit, float weight = 1) {
+  CW_DEVICE Pair add(float logit) {
     const float higher = std::fmax(peak, logit);
     if (higher == -INFINITY && logit == higher) return {1, 0};
     const Pair factors{std::exp2(peak - higher), std::exp2(logit - higher)};
     peak = higher;
-    sum = factors.first * sum + factors.second * weight;
+    sum = factors.first * sum + factors.second;
     return factors;
   }
 

@@ -1,6 +1,6 @@
 """Times flash-linear-attention (FLA) on the workloads and the grid of workloads.json.
 
-    pip install torch fla-core==0.5.2
+    pip install torch fla-core==0.6.2
     python bench/fla.py --out fla.json
 
 The inputs, the method and the JSON are those of chunkwise_bench, except that FLA's results are not
@@ -366,7 +366,7 @@ def main() -> None:
     try:
         context = describe_machine()
     except ModuleNotFoundError as failure:
-        parser.error(f"{failure}; pip install fla-core==0.5.2")
+        parser.error(f"{failure}; pip install fla-core==0.6.2")
 
     if options.step != "time":
         compile_kernels(tasks, options.jobs)

@@ -45,7 +45,8 @@ def rehearsal() -> Iterator[Builds]:
         run(kernel, *args, **kwargs | {"warmup": True})
 
     def try_each(tuner: Autotuner, *args: Any, **kwargs: Any) -> None:
-        for config in tuner.configs:
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        for config in tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs:
             tuner.fn.run(*args, **kwargs, **config.all_kwargs())
 
     with (

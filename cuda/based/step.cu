@@ -28,19 +28,21 @@ struct StateCopy : State {
   CW_DEVICE void start_load(const State& from) const {
     if (!lies_like(from)) return copy_state<kThreads>(*this, from);
     divide(
-        from, [&](int i) { load_piece(piece_at(data + i), &piece_at(from.data + i)); },
+        from, [&](int i) { load_piece(piece_at(*this, i), &piece_at(from, i)); },
         [&](int i) { data[i] = from.data[i]; });
   }
 
   CW_DEVICE void store(const State& to) const {
     if (!lies_like(to)) return copy_state<kThreads>(to, *this);
     divide(
-        to, [&](int i) { piece_at(to.data + i) = piece_at(data + i); },
+        to, [&](int i) { store_in_passing(piece_at(to, i), piece_at(*this, i)); },
         [&](int i) { to.data[i] = data[i]; });
   }
 
  private:
-  CW_DEVICE static Piece& piece_at(float* place) { return *reinterpret_cast<Piece*>(place); }
+  CW_DEVICE static Piece& piece_at(const State& state, int i) {
+    return *reinterpret_cast<Piece*>(state.data + i);
+  }
 
   CW_DEVICE bool lies_like(const State& other) const {
     return other.data && other.k_stride == k_stride && other.v_stride == v_stride &&
@@ -52,7 +54,7 @@ struct StateCopy : State {
   CW_DEVICE void divide(const State& global, const auto& move_piece, const auto& move_one) const {
     const int lead = before_boundary<32>(global.data);
     const int pieces = larger(K * V - lead, 0) / 4;
-#pragma unroll 4
+#pragma unroll 6
     for (int i = thread_index(); i < pieces; i += kThreads) move_piece(lead + 4 * i);
     const int from_last = kThreads - 1 - thread_index();
     const int single = from_last < lead ? from_last : from_last + 4 * pieces;
@@ -67,10 +69,12 @@ struct Step {
   static constexpr int kThreads = round_up(kStripes * (kLargestV + 1), kWarp);
   static constexpr int kBlocksPerSm = kLargestV == kTile ? 5 : 2;
   static constexpr int kFeatures = based_features(kChunkedK);
+  static_assert(kLargestV < kFeatures);
 
   struct Shared {
     alignas(Piece) float state[kFeatures * (kLargestV + 1) + 4];
     Pair phi[kFeatures];  ///< Of the query, and of the key.
+    float v[kFeatures];   ///< With a 1 after its end.
     float sums[kThreads];
   };
 
@@ -89,11 +93,10 @@ struct Step {
     const Span span = call.sequences.at(n);
     for (std::int64_t t = 0; t < span.tokens; ++t) {
       const Row row{span.batch, span.first + t, head};
-      const float v = value_of(row);
-      share_features(shared, row);
+      share_token(shared, row);
       wait_for_pieces();
-      sync_block();  // The features and the state are there.
-      shared.sums[thread_index()] = write_and_read(S, shared.phi, v);
+      sync_block();  // The token and the state are there.
+      shared.sums[thread_index()] = write_and_read(shared, S);
       sync_block();  // The sums are whole.
       write_output(shared, row);
     }
@@ -102,33 +105,32 @@ struct Step {
     S.store(ht);
   }
 
-  /// This thread's entry of v, which has a 1 at its end.
-  CW_DEVICE float value_of(const Row& row) const {
-    const int column = thread_index() % width;
-    return entry_or_zero(call.v, row, column) + (column == width - 1 ? 1.0f : 0.0f);
-  }
-
-  CW_DEVICE void share_features(Shared& shared, const Row& row) const {
-    const int f = thread_index();
-    if (f >= features) return;
-    shared.phi[f] = {query_map.feature(call.q, row, f), key_map.feature(call.k, row, f)};
+  CW_DEVICE void share_token(Shared& shared, const Row& row) const {
+    const int i = thread_index();
+    if (i >= kFeatures) return;
+    const int f = smaller(i, features - 1);
+    const float v = entry_or_zero(call.v, row, i) + (i == width - 1 ? 1.0f : 0.0f);
+    shared.phi[i] = {query_map.feature(call.q, row, f), key_map.feature(call.k, row, f)};
+    shared.v[i] = v;
   }
 
   /// Adds the token to this thread's stripe, and returns what the query reads from it. A store
   /// would hold up the loads after it, so each comes in a batch.
-  CW_DEVICE float write_and_read(const State& S, const Pair* phi, float v) const {
+  CW_DEVICE float write_and_read(const Shared& shared, const State& S) const {
     constexpr int kBatch = 13;
     const int stripe = thread_index() / width;
     if (stripe >= kStripes) return 0;
-    const int down = kStripes * static_cast<int>(S.k_stride);
-    float* place = S.data + (stripe * static_cast<int>(S.k_stride) +
-                             thread_index() % width * static_cast<int>(S.v_stride));
+    const int column = thread_index() % width;
+    const float v = shared.v[column];
+    const auto k_stride = static_cast<int>(S.k_stride);
+    const int down = kStripes * k_stride;
+    float* place = S.data + (stripe * k_stride + column * static_cast<int>(S.v_stride));
     float sum = 0;
     for (int f = stripe; f < features; f += kBatch * kStripes, place += kBatch * down) {
       float entries[kBatch];
       unrolled<kBatch>([&](int i) {
         if (f + i * kStripes >= features) return;
-        const auto [phi_q, phi_k] = phi[f + i * kStripes];
+        const auto [phi_q, phi_k] = shared.phi[f + i * kStripes];
         entries[i] = place[i * down] + phi_k * v;  // (B3)
         sum += phi_q * entries[i];
       });

@@ -22,6 +22,12 @@ CW_DEVICE void arrive_after_pieces(Barrier& landed) {
                : "memory");
 }
 
+/// An ordinary store, but the first that the cache gives up.
+CW_DEVICE void store_in_passing(Piece& global, Piece piece) {
+  asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(&global), "r"(piece.pair[0]),
+               "r"(piece.pair[1]), "r"(piece.pair[2]), "r"(piece.pair[3]));
+}
+
 /// The copy engine and wgmma reach shared memory by a path of their own. A thread calls this before
 /// it signals if it has written what they will read, or is still loading what they will overwrite.
 /// The portable rung has only one path.

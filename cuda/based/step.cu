@@ -127,7 +127,7 @@ struct Step {
     float* place = S.data + (stripe * k_stride + column * static_cast<int>(S.v_stride));
     float sum = 0;
     for (int f = stripe; f < features; f += kBatch * kStripes, place += kBatch * down) {
-      float entries[kBatch];
+      float entries[kBatch] = {};
       unrolled<kBatch>([&](int i) {
         if (f + i * kStripes >= features) return;
         const auto [phi_q, phi_k] = shared.phi[f + i * kStripes];

@@ -236,8 +236,7 @@ void launch_attend(const Step& step, std::int64_t blocks, void* stream) {
       return launch(Attend<T, 16>{step}, blocks, stream);
     launch(Attend<T, kWarp>{step}, blocks, stream);
   };
-  if (step.v.dtype == DType::float32) return with.operator()<float>();
-  with_type(step.v.dtype, with);
+  step.v.dtype == DType::float32 ? with.operator()<float>() : with_type(step.v.dtype, with);
 }
 
 Prepare decoding(const PathDecodeArgs& args, core::Pass pass) {

@@ -70,7 +70,7 @@ CW_DEVICE Accumulator solve_block_row(const BlockSum& D_i, const SharedTile<T> (
 template <class T, int kTerms>
 CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&scratch)[kTerms]) {
   using Block = Block16<T, kTerms>;
-  const int i = warp_role();
+  const int warp = warp_role();
 #pragma unroll
   for (int j = 0; j < 4; ++j) Block::left(block_of(N, j)).store(scratch, warp_in_group(), j);
   sync_warp();
@@ -78,10 +78,12 @@ CW_DEVICE Accumulator invert_unit_lower(const Accumulator& N, SharedTile<T> (&sc
   sync_warp();
   Block::left(diagonal).store(scratch, warp_in_group(), warp_in_group());
   sync_group();  // Every D_j and N_mj is in the scratch.
-  const Accumulator inverse = i == 3   ? solve_block_row<3>(diagonal, scratch)
-                              : i == 2 ? solve_block_row<2>(diagonal, scratch)
-                              : i == 1 ? solve_block_row<1>(diagonal, scratch)
-                                       : solve_block_row<0>(diagonal, scratch);
+  const Accumulator inverse = [&] {
+    if (warp == 3) return solve_block_row<3>(diagonal, scratch);
+    if (warp == 2) return solve_block_row<2>(diagonal, scratch);
+    if (warp == 1) return solve_block_row<1>(diagonal, scratch);
+    return solve_block_row<0>(diagonal, scratch);
+  }();
   sync_group();  // No warp still reads the scratch.
   return inverse;
 }

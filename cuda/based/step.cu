@@ -69,12 +69,14 @@ struct Step {
   static constexpr int kThreads = round_up(kStripes * (kLargestV + 1), kWarp);
   static constexpr int kBlocksPerSm = kLargestV == kTile ? 5 : 2;
   static constexpr int kFeatures = based_features(kChunkedK);
-  static_assert(kLargestV < kFeatures);
+  static constexpr int kBatch = 13;  ///< The rows of its stripe that a thread has at once.
+  static constexpr int kPadded = round_up(kFeatures, (kBatch * kStripes));
+  static_assert(kLargestV < kPadded && kPadded <= kThreads);
 
   struct Shared {
     alignas(Piece) float state[kFeatures * (kLargestV + 1) + 4];
-    Pair phi[kFeatures];  ///< Of the query, and of the key.
-    float v[kFeatures];   ///< With a 1 after its end.
+    Pair phi[kPadded];  ///< Of the query, and of the key. Zeros pad them.
+    float v[kPadded];   ///< With a 1 after its end.
     float sums[kThreads];
   };
 
@@ -107,17 +109,17 @@ struct Step {
 
   CW_DEVICE void share_token(Shared& shared, const Row& row) const {
     const int i = thread_index();
-    if (i >= kFeatures) return;
+    if (i >= kPadded) return;
     const int f = smaller(i, features - 1);
     const float v = entry_or_zero(call.v, row, i) + (i == width - 1 ? 1.0f : 0.0f);
-    shared.phi[i] = {query_map.feature(call.q, row, f), key_map.feature(call.k, row, f)};
+    const Pair phi{query_map.feature(call.q, row, f), key_map.feature(call.k, row, f)};
+    shared.phi[i] = i < features ? phi : Pair{};
     shared.v[i] = v;
   }
 
   /// Adds the token to this thread's stripe, and returns what the query reads from it. A store
   /// would hold up the loads after it, so each comes in a batch.
   CW_DEVICE float write_and_read(const Shared& shared, const State& S) const {
-    constexpr int kBatch = 13;
     const int stripe = thread_index() / width;
     if (stripe >= kStripes) return 0;
     const int column = thread_index() % width;
@@ -127,11 +129,10 @@ struct Step {
     float* place = S.data + (stripe * k_stride + column * static_cast<int>(S.v_stride));
     float sum = 0;
     for (int f = stripe; f < features; f += kBatch * kStripes, place += kBatch * down) {
-      float entries[kBatch] = {};
+      float entries[kBatch];
       unrolled<kBatch>([&](int i) {
-        if (f + i * kStripes >= features) return;
         const auto [phi_q, phi_k] = shared.phi[f + i * kStripes];
-        entries[i] = place[i * down] + phi_k * v;  // (B3)
+        entries[i] = (f + i * kStripes < features ? place[i * down] : 0) + phi_k * v;  // (B3)
         sum += phi_q * entries[i];
       });
       unrolled<kBatch>([&](int i) {

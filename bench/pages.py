@@ -2,7 +2,8 @@
 
     python3 bench/pages.py [--check]
 
-It reads h100-chunkwise.json and h100-fla.json, and each other card's NAME-chunkwise.json.
+It reads h100-chunkwise.json, h100-fla.json and h100-flashqla.json, and each other card's
+NAME-chunkwise.json.
 A table lies between the comments <!-- table: NAME --> and <!-- end of table -->.
 """
 
@@ -106,11 +107,12 @@ def cards(workloads: Workloads, runs: dict[str, Run]) -> Table:
 
 def make_tables(folder: Path) -> dict[str, Table]:
     workloads = listed_workloads()
-    ours, fla = (read(folder / f"h100-{who}.json") for who in ("chunkwise", "fla"))
+    ours, fla, qla = (read(folder / f"h100-{who}.json") for who in ("chunkwise", "fla", "flashqla"))
     files = sorted(folder.glob("*-chunkwise.json"))
     runs = {file.name.removesuffix("-chunkwise.json").upper(): read(file) for file in files}
     beside_fla = (headlines, time, attention, memory)
     return {make.__name__: make(workloads, ours, fla) for make in beside_fla} | {
+        "flashqla": tables.beside(ours, qla, "FlashQLA", 1),
         "rungs": summaries.rungs(ours, fla, "FLA"),
         "roofline": tables.rungs_roofline(ours),
         "grid": summaries.grid(ours, fla),

@@ -7,6 +7,7 @@
 
 namespace chunkwise::kernels {
 
+/// The epsilon of x / sqrt(x'x + epsilon). (D15)
 inline constexpr float kNormEpsilon = 1e-6f;
 
 /// r = 1 / sqrt(x'x + epsilon). (D15)

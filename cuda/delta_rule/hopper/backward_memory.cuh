@@ -30,6 +30,8 @@ struct BackwardMemory {
   /// With no stage to spare they would only wait for the feeder, which is slower at it.
   static constexpr bool kWorkersNormalize = kStages == 1;
   static constexpr int kNormalizers = kWorkersNormalize ? kWorkers * kGroup : kTile;
+  static_assert(!(kWorkersNormalize && finishes_norms({kKeyTiles, kValueTiles})),
+                "only the feeder keeps the inverse norms");
 
   /// In use from a chunk's first product to its last.
   struct Stage {

@@ -33,7 +33,7 @@ struct ForwardMemory {
 
   /// Whichever role there are two of has the time to normalize. The feeder would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
-  static constexpr int kNormalizers = kCarriers * kGroup;
+  static constexpr int kNormalizers = (kCarriersNormalize ? 2 : 1) * kGroup;  ///< Of one chunk.
 
   static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles);
   static constexpr int kCarrierRegisters = kBudget.carrier_registers;

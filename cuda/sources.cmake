@@ -15,7 +15,7 @@ set(chunked_sources
     path/chunked/passes.cu
     path/chunked/prepare.cu
     path/chunked/queries.cu
-    path/chunked/survey.cu
+    path/chunked/totals.cu
     retention/chunked/attention_map.cu
     retention/chunked/passes.cu)
 

@@ -92,6 +92,10 @@ struct HalfRow {
     unrolled<kPieces>([&](int i) { x[i] = place(i); });
   }
 
+  CW_DEVICE static void keep(Vector& of_rows, float own) {
+    if (lane() < 16) of_rows[row()] = own;
+  }
+
   /// r of the whole row.
   CW_DEVICE float measure() {
     float squares = 0;
@@ -101,10 +105,12 @@ struct HalfRow {
   }
 };
 
+/// It also writes each row's r.
 template <class T, int kCount>
-CW_DEVICE void normalize_at_once(SharedTile<T> (&tiles)[kCount]) {
+CW_DEVICE void normalize_at_once(Vector& inverse_norms, SharedTile<T> (&tiles)[kCount]) {
   HalfRow<T, kCount> own{tiles, {}};
   const float r = own.measure();
+  own.keep(inverse_norms, r);
   if constexpr (std::is_same_v<T, fp16>) {  // Or the compiler would keep them all, unpacked.
     sync_warp();
     own.load();
@@ -116,8 +122,7 @@ CW_DEVICE void normalize_at_once(SharedTile<T> (&tiles)[kCount]) {
 template <class T, int kCount>
 CW_DEVICE void find_inverse_norms(Vector& r, SharedTile<T> (&tiles)[kCount]) {
   HalfRow<T, kCount> own{tiles, {}};
-  const float own_r = own.measure();
-  if (lane() < 16) r[own.row()] = own_r;
+  own.keep(r, own.measure());
 }
 
 }  // namespace chunkwise::kernels::inline CW_RUNG

@@ -9,14 +9,29 @@
 
 namespace chunkwise::kernels {
 
-/// Tokens past the chunk's end read as zero.
+/// A lane's two numbers, on their way from global memory.
+struct ScalarsInFlight {
+  Tokens::Halves elements[2];
+
+  CW_DEVICE static ScalarsInFlight from(const Tokens& tensor, const ChunkRows& rows, int head) {
+    const auto fetch = [&](int t) {
+      return tensor.fetch(tensor.row(rows.batch, rows.first + smaller(t, rows.count - 1), head));
+    };
+    return {{fetch(2 * lane()), fetch(2 * lane() + 1)}};
+  }
+
+  /// Waits for them. Tokens past the chunk's end read as zero.
+  CW_DEVICE Pair land(const Tokens& tensor, const ChunkRows& rows) const {
+    const auto value = [&](int e) {
+      const float decoded = tensor.decode(elements[e]);
+      return 2 * lane() + e < rows.count ? decoded : 0.0f;
+    };
+    return {value(0), value(1)};
+  }
+};
+
 CW_DEVICE Pair read_scalars(const Tokens& tensor, const ChunkRows& rows, int head) {
-  const auto read = [&](int t) {
-    const int inside = smaller(t, rows.count - 1);
-    const float value = tensor.get(tensor.row(rows.batch, rows.first + inside, head));
-    return t == inside ? value : 0.0f;
-  };
-  return {read(2 * lane()), read(2 * lane() + 1)};
+  return ScalarsInFlight::from(tensor, rows, head).land(tensor, rows);
 }
 
 /// The same, for a tensor that stands for `otherwise` if it is absent.

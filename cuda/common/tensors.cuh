@@ -42,15 +42,26 @@ struct Tokens {
     return part;
   }
 
-  /// It has no branch, so a thread's loads can all be in flight at once.
-  CW_DEVICE float get(std::int64_t index) const {
+  /// An element as it is loaded. A 16-bit one is in both halves.
+  struct Halves {
+    std::uint32_t low, high;
+  };
+
+  /// A thread does not wait for a load until it uses the result, as decode() does.
+  CW_DEVICE Halves fetch(std::int64_t index) const {
     const int halves = dtype == DType::float32 ? 2 : 1;
     const std::uint16_t* element = static_cast<const std::uint16_t*>(data) + index * halves;
-    const std::uint32_t low = element[0];
-    const std::uint32_t high = element[halves - 1];
-    const float as_float = float_from_bits(high << 16 | (halves == 2 ? low : 0));
+    return {element[0], element[halves - 1]};
+  }
+
+  CW_DEVICE float decode(Halves element) const {
+    const auto [low, high] = element;
+    const float as_float = float_from_bits(high << 16 | (dtype == DType::float32 ? low : 0));
     return dtype == DType::float16 ? unpack<fp16>(low).first : as_float;
   }
+
+  /// It has no branch, so a thread's loads can all be in flight at once.
+  CW_DEVICE float get(std::int64_t index) const { return decode(fetch(index)); }
 
   /// The same in fewer instructions, where the type is known.
   template <class T>

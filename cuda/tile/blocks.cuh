@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "cuda/tile/shared.cuh"
 
@@ -19,6 +20,10 @@ CW_DEVICE BlockSum block_of(const Accumulator& tile, int j) {
   unrolled<8>([&](int e) { block.x[e] = tile.x[8 * j + e]; });
   return block;
 }
+
+/// Two of a Block16's four matrices.
+inline constexpr int kLowerLeft = 1;
+inline constexpr int kLowerRight = 3;
 
 /// The same as a sum of kTerms blocks of type T, the largest first. Each has four 8 x 8 matrices,
 /// down first, then across. A right factor holds each of those transposed.
@@ -46,9 +51,10 @@ struct Block16 {
     return block;
   }
 
-  CW_DEVICE Block16 as_right() const {
+  /// With zeros in all but one of the four matrices.
+  CW_DEVICE Block16 only(int matrix) const {
     Block16 block;
-    for_each([&](int t, int m) { block.pair[t][m] = transpose_matrix(pair[t][m]); });
+    for_each([&](int t, int m) { block.pair[t][m] = m == matrix ? pair[t][m] : 0; });
     return block;
   }
 
@@ -67,13 +73,27 @@ struct Block16 {
     for (int t = 0; t < kTerms; ++t) store_block<false>(tiles[t], i, j, pair[t]);
   }
 
-  /// sum + this right, without the product of two small terms.
+  /// Of terms. In fp16 that of the two small ones is too small to count.
+  static constexpr int kProducts = std::is_same_v<T, fp16> ? 2 * kTerms - 1 : kTerms * kTerms;
+
+  /// sum + this right.
   CW_DEVICE BlockSum times(const Block16& right, BlockSum sum = {}) const {
-#pragma unroll
-    for (int e = 0; e < 2 * kTerms - 1; ++e) {
+    unrolled<kProducts>([&](int e) {
       warp_multiply_add<T>(&sum.x[0], pair[e / 2], &right.pair[e % 2][0]);
       warp_multiply_add<T>(&sum.x[4], pair[e / 2], &right.pair[e % 2][2]);
-    }
+    });
+    return sum;
+  }
+
+  /// That matrix of this right, and zeros. Each product has a sum of its own, so none waits for
+  /// another.
+  CW_DEVICE BlockSum lower_left_of_product(const Block16& right) const {
+    BlockSum sum;
+    unrolled<kProducts>([&](int e) {
+      float term[4] = {};
+      warp_multiply_add<T>(term, pair[e / 2], right.pair[e % 2]);
+      unrolled<2>([&](int c) { sum.x[2 * kLowerLeft + c] += term[2 * kLowerLeft + c]; });
+    });
     return sum;
   }
 };

@@ -62,6 +62,13 @@ CW_DEVICE Accumulator widen(const Operand<T>& tile) {
   });
 }
 
+/// What narrow() leaves out. The two terms together have twice the bits of one.
+template <class T>
+CW_DEVICE Operand<T> narrow_rest(const Accumulator& tile) {
+  const Accumulator rounded = widen(narrow<T>(tile));
+  return narrow<T>(make_tile([&](int i) { return tile.x[i] - rounded.x[i]; }));
+}
+
 CW_DEVICE Accumulator operator+(const Accumulator& a, const Accumulator& b) {
   return make_tile([&](int i) { return a.x[i] + b.x[i]; });
 }
@@ -125,6 +132,17 @@ CW_DEVICE Accumulator taylor(const Accumulator& tile, float factor = 1) {
 CW_DEVICE Accumulator low(const Accumulator& tile) { return lower(tile, true); }
 CW_DEVICE Accumulator strictly_low(const Accumulator& tile) { return lower(tile, false); }
 CW_DEVICE Accumulator strictly_up(const Accumulator& tile) { return upper(tile, false); }
+
+/// The entries of the diagonal in this thread's two rows.
+CW_DEVICE Pair diagonal_of(const Accumulator& tile) {
+  Pair own{};
+  unrolled<8>([&](int c) {
+    const int i = 8 * (c / 2) + c % 2;  // The diagonal can only be in elements i and i + 6.
+    if (column_of(i) == row_of(0)) own = {tile.x[i], tile.x[i + 6]};
+  });
+  const int holder = lane() / 4 * 4 + lane() / 8;
+  return {shuffle(own.first, holder), shuffle(own.second, holder)};
+}
 
 /// x times the identity.
 CW_DEVICE Accumulator identity(float x = 1) {

@@ -108,4 +108,16 @@ CW_DEVICE void store(Transposed<SharedTile<T>> view, const Operand<T>& values) {
   store<true>(view.tile, values);
 }
 
+template <class T>
+CW_DEVICE Accumulator sum_terms(const SharedTile<T> (&terms)[2]) {
+  return widen(load(terms[0])) + widen(load(terms[1]));
+}
+
+/// Stores a tile, or its transpose, as the sum of two.
+template <bool kTransposed = false, class T>
+CW_DEVICE void store_terms(SharedTile<T> (&terms)[2], const Accumulator& tile) {
+  store<kTransposed>(terms[0], narrow<T>(tile));
+  store<kTransposed>(terms[1], narrow_rest<T>(tile));
+}
+
 }  // namespace chunkwise::tile::inline CW_RUNG

@@ -25,11 +25,8 @@ class RowSums {
     }
   }
 
-  /// The tile that has each row's sum all along that row.
-  CW_DEVICE Accumulator in_every_column() const {
-    const float sums[] = {sum_lanes<4>(part_[0]), sum_lanes<4>(part_[1])};
-    return make_tile([&](int i) { return sums[i / 2 % 2]; });
-  }
+  /// The sums of this thread's two rows.
+  CW_DEVICE Pair own() const { return {sum_lanes<4>(part_[0]), sum_lanes<4>(part_[1])}; }
 
   /// The sum of all 16 of this warp's rows.
   CW_DEVICE float warp_total() const { return sum_lanes(part_[0] + part_[1]); }

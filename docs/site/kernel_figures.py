@@ -125,18 +125,17 @@ def swizzle() -> str:
 
 def inverse_blocks() -> str:
     cell, top = 16, 44
-    rounds = {2: ORANGE, 4: PALE_ORANGE, 8: BLUE, 16: PALE_BLUE}
+    lane = 11
 
     def shapes() -> Iterator[str]:
         yield text(148, 20, "First: a diagonal block, 16 x 16")
         for i, j in product(range(16), repeat=2):
             if j <= i:
-                size = min(size for size in rounds if i ^ j < size)
-                yield box(20 + cell * j, top + cell * i, cell, cell, rounds[size])
-        for n, (size, fill) in enumerate(rounds.items()):
-            words = f"round {n}: size {size}" if n else "the start: size 2"
-            yield box(180, top + 24 * n, cell, cell, fill)
-            yield text(204, top + 24 * n + 8, words, anchor="start")
+                fill = ORANGE if i == lane else PALE_ORANGE
+                yield box(20 + cell * j, top + cell * i, cell, cell, fill)
+        y = top + cell * lane + cell // 2
+        yield arrow((20 + cell * lane + cell // 2, y), (28, y))
+        yield text(28 + cell * (lane + 1), y, f"lane {lane}", anchor="start")
 
         yield text(600, 20, "Then: the tile, 64 x 64")
         for i in range(4):

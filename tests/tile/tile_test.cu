@@ -82,7 +82,7 @@ Matrix times(const Matrix& a, const Matrix& b) {
 template <class T>
 struct Bench {
   SharedTile<T> A, B;
-  SharedTile<fp16> scratch[1];
+  SharedTile<fp16> scratch[2];
   SharedTile<bf16> wide_scratch[2];
   Vector vectors[4];
 };
@@ -183,13 +183,15 @@ struct SquarePlusItself {
 
 struct Inverse {
   CW_DEVICE static Accumulator of(const Accumulator& N, Bench<bf16>& bench) {
-    return invert_unit_lower(strictly_low(N), bench.scratch);
+    invert_lower</*kTerms=*/1>(bench.scratch, N);
+    return widen(load(bench.scratch[0]));
   }
 };
 
 struct WideInverse {
   CW_DEVICE static Accumulator of(const Accumulator& N, Bench<bf16>& bench) {
-    return invert_unit_lower(strictly_low(N), bench.wide_scratch);
+    invert_lower(bench.wide_scratch, N);
+    return sum_terms(bench.wide_scratch);
   }
 };
 

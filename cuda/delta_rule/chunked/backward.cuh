@@ -86,12 +86,13 @@ struct Worker {
 
   /// scale low(D * scores) on the queries' side, and -slow(D * scores) on the keys'.
   CW_DEVICE Accumulator weigh(int side, Accumulator scores, const Gates& gates) const {
-    if (sweep.gated) scores = gates.D() * scores;
+    if (sweep.gated) scores = Decays(gates).D() * scores;
     return lower((side == kQuerySide ? sweep.scale : -1.0f) * scores, side == kQuerySide);
   }
 
-  /// Returns dV, and finds dbeta and U again. All tiles here are transposed.
-  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S,
+  /// Returns dV, and finds dbeta and U again. All tiles here are transposed. `inverse` has the two
+  /// terms of T. It may be paged, so each product starts with the term that was used last.
+  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S, const auto& inverse,
                                        const Gates& gates) const {
     auto& middle = memory.middle;
     Accumulator X;  // The gradient of U.
@@ -108,21 +109,29 @@ struct Worker {
       Accumulator U;
       wait_for<1>(KS);
       Accumulator R = widen(load(transposed(middle.V[index]))) - KS * gates.y;  // (D5)
-      multiply(U, narrow<T>(R * gates.beta), transposed(middle.inverse));
+      const Operand<T> beta_R = narrow<T>(R * gates.beta);
+      unrolled<2>([&](int t) { multiply(U, beta_R, transposed(inverse[t]), t > 0); });
       wait_for(X, U);
       const Operand<T> rounded_U = narrow<T>(U);
       store(transposed(middle.V[index]), rounded_U);
-      multiply(Z, narrow<T>(X), middle.inverse);  // (D8)
+      start_solve(Z, narrow<T>(X), inverse);
       // dbeta = rowsum(Z * R) + rowsum(dL * A) = rowsum(Z * (R - A U)). (D12)
       multiply_add(R, rounded_U, transposed(memory.scores[kKeySide]));
       wait_for(Z, R);
       memory.sums.dbeta[warp()].pairs[lane()] = warp_column_sums(Z * R);
     } else {
       wait_for(X);
-      multiply(Z, narrow<T>(X), middle.inverse);
+      start_solve(Z, narrow<T>(X), inverse);
       wait_for(Z);
     }
     return narrow<T>(Z * gates.beta);  // (D8)
+  }
+
+  /// (D8)
+  CW_DEVICE static void start_solve(Accumulator& Z, const Operand<T>& X, const auto& inverse) {
+    constexpr int kFirst = Memory::kGradients ? 1 : 0;
+    multiply(Z, X, inverse[kFirst]);
+    multiply_add(Z, X, inverse[1 - kFirst]);
   }
 
   CW_DEVICE float E_dot_S(const auto& S) const {

@@ -11,6 +11,8 @@
 
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/tile/inverse.cuh"
+#include "cuda/tile/sums.cuh"
+#include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 
@@ -24,8 +26,15 @@ struct ForwardStage {
 /// The parts of a chunk that do not depend on the state. (D4)
 template <class T>
 struct Factors {
-  SharedTile<T> inverse;  ///< T.
-  SharedTile<T> P;        ///< With the scale.
+  SharedTile<T> inverse[2];  ///< T, as a sum of two terms: see tile/inverse.cuh.
+  SharedTile<T> P;           ///< With the scale.
+};
+
+/// The same in two tiles. If P is needed, it overwrites T once U has been found.
+template <class T>
+union CompactFactors {
+  SharedTile<T> inverse[2];
+  SharedTile<T> P;
 };
 
 template <class Memory>
@@ -35,47 +44,74 @@ struct Solver {
   const ForwardSweep& sweep;
   Memory& memory;
 
-  /// Writes the chunk's Factors, and returns T.
-  CW_DEVICE Operand<T> step(int chunk) const {
+  /// Writes T, or if the block has finishers, starts it for them. It writes P too, unless that must
+  /// wait for room or for registers. (D4)
+  CW_DEVICE void step(int chunk) const {
+    constexpr bool kScores = Memory::kOutputs && !Memory::kScoresLate;
     const auto& in = memory.stages[memory.input_ring.slot(chunk)];
-    Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
-    auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
+    Gates& gates = memory.gates_of(chunk);
+    auto& inverse = memory.factors[memory.factor_ring.slot(chunk)].inverse;
     Accumulator A;
     Accumulator P;
 
     memory.input_ring.wait_full(chunk);
     multiply_rows(A, in.K, in.K);
-    if constexpr (Memory::kOutputs) multiply_rows(P, in.Q, in.K);
-    const Pair scales = query_scales(chunk, gates);
+    if constexpr (kScores) multiply_rows(P, in.Q, in.K);
+    if (Memory::kOutputs && sweep.normalize) scale_outputs(chunk, gates);
+    const Pair beta = own_rows(gates.beta);
+    const Decays decays(gates, sweep.gated && Memory::kScoresLate);
     memory.factor_ring.wait_free(chunk);
     wait_for(A);
-    if constexpr (Memory::kOutputs) wait_for(P);
-    if (sweep.gated) decay(gates, A, P);
+    if constexpr (kScores) wait_for(P);
+    if (sweep.gated) {
+      const Accumulator D = (Memory::kScoresLate ? decays : Decays(gates)).D();
+      A = D * A;
+      if constexpr (kScores) P = D * P;
+    }
 
-    if constexpr (Memory::kOutputs) store(factors.P, narrow<T>(low(scales * P)));  // (D4)
-    auto& scratch = reinterpret_cast<SharedTile<fp16>(&)[1]>(factors.inverse);
-    const Accumulator N = strictly_low(-1.0f * (gates.beta * A));
-    const Operand<T> inverse = narrow<T>(invert_unit_lower(N, scratch));  // (D4)
-    store(factors.inverse, inverse);
-    fence_async();
-    memory.factor_ring.fill(chunk);
-    return inverse;
+    if constexpr (kScores) store_scores(chunk, P);
+    if constexpr (Memory::kHasFinishers) {
+      start_inverse(inverse, -1.0f * beta * A, diagonal(chunk, A));
+    } else {
+      invert_lower(inverse, -1.0f * beta * A, diagonal(chunk, A));
+    }
+  }
+
+  /// Writes P, if step() has not.
+  CW_DEVICE void score_late(int chunk) const {
+    const auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    Accumulator P;
+    multiply_rows(P, in.Q, in.K);
+    const Decays decays(memory.gates_of(chunk), sweep.gated);
+    wait_for(P);
+    if (sweep.gated) P = decays.D() * P;
+    store_scores(chunk, P);
+  }
+
+  CW_DEVICE void store_scores(int chunk, const Accumulator& P) const {
+    store(memory.factors[memory.factor_ring.slot(chunk)].P,
+          narrow<T>(low(query_scales(chunk) * P)));
+  }
+
+  CW_DEVICE void scale_outputs(int chunk, Gates& gates) const {
+    for_own_rows(query_scales(chunk),
+                 [&](int t, float own) { gates.scale_y[t] = own * gates.y[t]; });
+  }
+
+  /// The diagonal of the matrix that T inverts. It is 1, but for the error in a key's squared
+  /// length from rounding it after its norm. Putting that error here takes it out of beta k'k,
+  /// where it could carry a step past 2 and make it expand. The exact k'k is 1 - epsilon r^2. (D15)
+  CW_DEVICE Pair diagonal(int chunk, const Accumulator& A) const {
+    if (!sweep.normalize) return {1, 1};
+    const Pair r = own_rows(memory.norms(chunk).k);
+    return diagonal_of(A) + kNormEpsilon * r * r;
   }
 
   /// The scale of this thread's rows of P. A token's output is linear in its query, so Q is never
-  /// normalized: its r joins the scale, here and in the gates. (D15)
-  CW_DEVICE Pair query_scales(int chunk, Gates& gates) const {
-    if (!Memory::kOutputs || !sweep.normalize) return {sweep.scale, sweep.scale};
-    const Vector& r_q = memory.r_q(chunk);
-    const Pair r{r_q.at_row(0), r_q.at_row(2)};
-    for_own_rows(r, [&](int t, float own) { gates.scale_y[t] *= own; });
-    return {sweep.scale * r.first, sweep.scale * r.second};
-  }
-
-  CW_DEVICE static void decay(const Gates& gates, Accumulator& A, Accumulator& P) {
-    const Accumulator D = gates.D();
-    A = D * A;
-    if constexpr (Memory::kOutputs) P = D * P;
+  /// normalized: its r joins the scale, in P and in the gates. (D15)
+  CW_DEVICE Pair query_scales(int chunk) const {
+    if (!sweep.normalize) return {sweep.scale, sweep.scale};
+    return sweep.scale * own_rows(memory.norms(chunk).q);
   }
 };
 
@@ -91,11 +127,11 @@ struct Carrier {
 
   CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kValueTiles, tile}; }
 
-  /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each, and keeper.send().
-  /// It calls meanwhile() just before it waits for the solver.
-  CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile) {
+  /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each. It calls meanwhile()
+  /// just before it waits for the solver, and solved() once it has finished with T.
+  CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile, const auto& solved) {
     auto& in = memory.stages[memory.input_ring.slot(chunk)];
-    const Gates& gates = memory.gates[memory.input_ring.slot(chunk)];
+    const Gates& gates = memory.gates_of(chunk);
     const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
     Accumulator KS;
     Accumulator U;
@@ -108,14 +144,18 @@ struct Carrier {
 
     meanwhile();
     memory.factor_ring.wait_full(chunk);
-    multiply(U, beta_R, transposed(factors.inverse));  // (D5)
+    multiply(U, beta_R, transposed(factors.inverse[0]));  // (D5)
+    multiply_add(U, beta_R, transposed(factors.inverse[1]));
     if constexpr (Memory::kOutputs) O = O * gates.scale_y;
-    decay_state(gates);
+    if (sweep.gated) decay_state(gates);
     wait_for(U);
+    solved();
 
-    const Operand<T> d_U = narrow<T>(U * gates.d);
     if constexpr (Memory::kOutputs) multiply_add(O, narrow<T>(U), transposed(factors.P));  // (D6)
-    multiply_add(S, d_U, in.K);                                                            // (D7)
+    if (sweep.gated) U = U * gates.d;
+    // Two terms, or the corrections of a token that repeats would cancel, and S never settle.
+    const Operand<T> d_U[] = {narrow<T>(U), narrow_rest<T>(U)};
+    unrolled<2>([&](int t) { multiply_add(S, d_U[t], in.K); });  // (D7)
     if constexpr (Memory::kOutputs) write_output(in.V[tile], O);
     memory.factor_ring.release(chunk);
     wait_for(S);
@@ -139,17 +179,14 @@ struct Carrier {
     for (int first = 0; first < kKeyTiles; first += kAtOnce) {
       Operand<T> rounded[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        rounded[i] = narrow<T>(S[first + i]);
-        if (keep) keeper.take(first + i, rounded[i]);
-      }
+      for (int i = 0; i < kAtOnce; ++i) rounded[i] = narrow<T>(S[first + i]);
 #pragma unroll
       for (int p = first; p < first + kAtOnce; ++p) {
         multiply(KS, rounded[p - first], transposed(in.K[p]), p > 0);
         if constexpr (Memory::kOutputs)
           multiply(QS, rounded[p - first], transposed(in.Q[p]), p > 0);
+        if (keep) keeper.take(p, rounded[p - first]);
       }
-      if (keep && first + kAtOnce == kKeyTiles) keeper.send();
       if constexpr (Memory::kOutputs) {
         wait_for(KS, QS);
       } else {
@@ -165,7 +202,7 @@ struct Carrier {
   }
 
   CW_DEVICE static void write_output(SharedTile<T>& place, Accumulator& O) {
-    wait_for<kKeyTiles>(O);  // The state update runs on.
+    wait_for<2 * kKeyTiles>(O);  // The state update runs on.
     store(transposed(place), narrow<T>(O));
     fence_async();
   }

@@ -16,11 +16,32 @@ struct Gates {
   Vector d;        ///< The decay from each token to the chunk's end.
 
   CW_DEVICE float y_last() const { return y[kTile - 1]; }
+};
+
+/// The decays between a chunk's tokens. The constructor loads from shared memory, which can overlap
+/// a product.
+class Decays {
+ public:
+  CW_DEVICE explicit Decays(const Gates& gates, bool wanted = true) {
+    if (!wanted) return;
+    unrolled<2>([&](int h) { of_row_[h] = gates.G.at_row(2 * h); });
+    unrolled<16>([&](int c) { of_column_[c] = gates.G.at_column(4 * (c / 2) + c % 2); });
+  }
 
   /// D_ij = exp(G_i - G_j). Above the diagonal it may overflow, and must be dropped with lower().
   CW_DEVICE Accumulator D() const {
-    return make_tile([&](int i) { return fast_exp2(G.at_row(i) - G.at_column(i)); });
+    return make_tile(
+        [&](int i) { return fast_exp2(of_row_[i / 2 % 2] - of_column_[2 * (i / 4) + i % 2]); });
   }
+
+ private:
+  float of_row_[2]{};
+  float of_column_[16]{};
+};
+
+/// One number for each row of a chunk's q and k.
+struct Norms {
+  Vector q, k;
 };
 
 /// beta and g of tokens 2 l and 2 l + 1, in lane l of one warp.
@@ -29,10 +50,25 @@ struct GateInputs {
   Pair g;
 };
 
+/// The same, on their way from global memory.
+struct GatesInFlight {
+  ScalarsInFlight beta, g;
+
+  CW_DEVICE static GatesInFlight from(const Sweep& sweep, const Task& task, int chunk) {
+    const ChunkRows rows = rows_of(task.segment, chunk);
+    GatesInFlight loads{ScalarsInFlight::from(sweep.beta, rows, task.head), {}};
+    if (sweep.gated) loads.g = ScalarsInFlight::from(sweep.g, rows, task.head);
+    return loads;
+  }
+
+  CW_DEVICE GateInputs land(const Sweep& sweep, const Task& task, int chunk) const {
+    const ChunkRows rows = rows_of(task.segment, chunk);
+    return {beta.land(sweep.beta, rows), g.land(sweep.g, rows)};
+  }
+};
+
 CW_DEVICE GateInputs read_gates(const Sweep& sweep, const Task& task, int chunk) {
-  const ChunkRows rows = rows_of(task.segment, chunk);
-  if (!sweep.gated) return {read_scalars(sweep.beta, rows, task.head), {}};
-  return {read_scalars(sweep.beta, rows, task.head), read_scalars(sweep.g, rows, task.head)};
+  return GatesInFlight::from(sweep, task, chunk).land(sweep, task, chunk);
 }
 
 CW_DEVICE void write_gates(Gates& gates, const GateInputs& inputs, float scale) {

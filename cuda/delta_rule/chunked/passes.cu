@@ -37,7 +37,7 @@ Kept take_kept(Arena& arena, const Call& call, const Division& division) {
   const auto [key_tiles, value_tiles] = division.block;
   const std::int64_t heads = call.shape.HV;
   const std::int64_t slice_bytes = Checkpoints::kTileBytes * key_tiles * value_tiles;
-  const std::int64_t head_bytes = Checkpoints::kTileBytes + division.slices * slice_bytes;
+  const std::int64_t head_bytes = Checkpoints::kInverseBytes + division.slices * slice_bytes;
   auto* const data = arena.take<std::byte>(call.sequences.chunk_numbers() * heads * head_bytes);
   return {{data, heads, slice_bytes, head_bytes},
           take_states(arena, division.split.slots, heads, call.shape.K, call.shape.K)};

@@ -11,9 +11,10 @@
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 
 /// What a forward sweep keeps of each chunk for a backward one: the state before the chunk and the
-/// inverse T, in 16 bits, as images of their shared tiles.
+/// two terms of the inverse T, in 16 bits, as images of their shared tiles.
 struct Checkpoints {
   static constexpr std::int64_t kTileBytes = sizeof(SharedTile<bf16>);
+  static constexpr std::int64_t kInverseBytes = 2 * kTileBytes;
 
   std::byte* data = nullptr;  ///< Null if nothing is kept.
   std::int64_t heads = 0;
@@ -25,7 +26,7 @@ struct Checkpoints {
   }
 
   CW_DEVICE std::byte* state(const Task& task, int chunk) const {
-    return inverse(task, chunk) + kTileBytes + task.slice * slice_bytes;
+    return inverse(task, chunk) + kInverseBytes + task.slice * slice_bytes;
   }
 };
 
@@ -41,6 +42,11 @@ struct Sweep : Grid {
 struct ForwardSweep : Sweep {
   ChunkMap o;
   States mirrored;  ///< Where a summary also writes Phi', for a backward sweep.
+
+  /// All of a head's slices find the same T.
+  CW_DEVICE bool keeps_inverses(const Task& task) const {
+    return checkpoints.data != nullptr && task.slice == 0;
+  }
 };
 
 /// A block knows only its own part of dq, dk, dbeta and dg, so these have a head for each block.

@@ -13,6 +13,8 @@ struct Backward {
   static_assert(kBlocksPerSm * (sizeof(Shared) + 1024) <= kHopperSharedBytes + 1024,
                 "an SM has 228 KB, and each block pays 1 KB");
 
+  static constexpr int kInverseRead = 14;  ///< A barrier that nothing else uses.
+
   BackwardSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
@@ -40,7 +42,9 @@ struct Backward {
       worker.publish_E();
       if (Memory::kWorkersNormalize && sweep.normalize) {
         memory.input_ring.while_raw(step, [&](int slot) {
-          normalize_at_once(index == kQuerySide ? memory.stages[slot].Q : memory.stages[slot].K);
+          auto& in = memory.stages[slot];
+          Norms& r = memory.inverse_norms[slot];
+          normalize_at_once(index == kQuerySide ? r.q : r.k, index == kQuerySide ? in.Q : in.K);
         });
       }
       memory.input_ring.wait_full(step);
@@ -57,7 +61,10 @@ struct Backward {
     worker.publish_scores(in, gates);
     meet();  // P, A and E are whole.
     if (worker.index < Memory::kValueTiles) {
-      store(transposed(memory.middle.dV[worker.index]), worker.value_gradients(step, in, S, gates));
+      const auto& inverse = reinterpret_cast<const Memory::Tile(&)[2]>(memory.middle.inverse);
+      const auto dV = worker.value_gradients(step, in, S, inverse, gates);
+      sync_threads(kInverseRead, Memory::kValueTiles * kGroup);  // No one still reads T.
+      store(transposed(memory.middle.dV[worker.index]), dV);
     }
     meet();  // U and dV are whole, and no one still reads P or A.
     memory.middle_ring.wait_full(step);

@@ -76,12 +76,14 @@ struct BackwardFeeder {
     auto& middle = memory.middle;
     Barrier& landed = memory.middle_ring.landing(step);
     const int chunk = chunk_at(step);
-    fetch(middle.inverse, sweep.checkpoints.inverse(task, chunk), landed);
+    const std::byte* const inverse = sweep.checkpoints.inverse(task, chunk);
+    fetch(middle.inverse, inverse, landed);
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(task, chunk), landed);
       sweep.v.load(middle.V, rows(step), task.head, first_value_tile(), landed);
       wait_for_stores();  // The last dV has left.
     }
+    fetch(middle.dV[0], inverse + Checkpoints::kTileBytes, landed);
     memory.middle_ring.fill(step);
   }
 
@@ -95,7 +97,7 @@ struct BackwardFeeder {
   /// What has a single buffer must load fast once that is free, so it waits in the L2 cache.
   CW_DEVICE void prefetch(int step) const {
     const int chunk = chunk_at(step);
-    prefetch_bytes(sweep.checkpoints.inverse(task, chunk), sizeof memory.middle.inverse);
+    prefetch_bytes(sweep.checkpoints.inverse(task, chunk), Checkpoints::kInverseBytes);
     if constexpr (Memory::kGradients) {
       prefetch_bytes(sweep.checkpoints.state(task, chunk), sizeof memory.middle.S);
       sweep.v.template prefetch<Memory::kValueTiles>(rows(step), task.head, first_value_tile());

@@ -6,11 +6,6 @@
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
-/// One number for each row of a chunk's q and k.
-struct Norms {
-  Vector q, k;
-};
-
 template <class Element, int kKeys, int kValues, bool kWithGradients>
 struct BackwardMemory {
   using T = Element;
@@ -30,8 +25,6 @@ struct BackwardMemory {
   /// With no stage to spare they would only wait for the feeder, which is slower at it.
   static constexpr bool kWorkersNormalize = kStages == 1;
   static constexpr int kNormalizers = kWorkersNormalize ? kWorkers * kGroup : kTile;
-  static_assert(!(kWorkersNormalize && finishes_norms({kKeyTiles, kValueTiles})),
-                "only the feeder keeps the inverse norms");
 
   /// In use from a chunk's first product to its last.
   struct Stage {
@@ -51,9 +44,9 @@ struct BackwardMemory {
   /// In use only in the middle of a chunk, so one buffer is enough: the next loads meanwhile.
   struct Middle {
     Tile S[kValueTiles][kKeyTiles];  ///< Transposed.
-    Tile inverse;                    ///< T.
     Tile V[kValueTiles];             ///< U takes its place.
-    Tile dV[kValueTiles];
+    Tile inverse;                    ///< T's first term.
+    Tile dV[kValueTiles];            ///< Until they are found, the first holds T's second term.
   };
 
   Stage stages[kStages];

@@ -1,5 +1,5 @@
 // The forward pass's roles side by side: the solver works ahead of the carriers, and the feeder
-// ahead of both.
+// ahead of both. Where there is only one solver, finishers stand between it and the carriers.
 #include "cuda/delta_rule/hopper/forward_memory.cuh"
 #include "cuda/tile/launch.cuh"
 
@@ -27,52 +27,95 @@ CW_DEVICE void wait_for_own_rows() {
   sync_warp();
 }
 
-/// Sends a carrier's part of a checkpoint out through shared memory.
-template <class T, int kKeyTiles>
+/// Sends a carrier's part of a checkpoint out through shared memory, kAtOnce tiles at a time.
+template <class T, int kKeyTiles, int kAtOnce>
 struct StateKeeper {
   const Checkpoints& checkpoints;
   const Task& task;
-  SharedTile<T> (&tiles)[kKeyTiles];
+  SharedTile<T> (&tiles)[kAtOnce];
   int chunk, value_tile;
 
   CW_DEVICE void take(int p, const Operand<T>& rounded) const {
-    if (p == 0) wait_for_own_rows();
-    store(tiles[p], rounded);
-  }
-
-  CW_DEVICE void send() const {
-    keep_own_rows(checkpoints.state(task, chunk) + value_tile * sizeof tiles, tiles, kKeyTiles);
+    const int place = p % kAtOnce;
+    if (place == 0) wait_for_own_rows();
+    store(tiles[place], rounded);
+    if (place + 1 < kAtOnce) return;
+    const int first = value_tile * kKeyTiles + p - place;
+    keep_own_rows(checkpoints.state(task, chunk) + first * Checkpoints::kTileBytes, tiles, kAtOnce);
   }
 };
 
 template <class Memory>
 struct Feeder {
-  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
-  /// it. Each must then have slots of its own, to see every phase of their barriers.
-  static constexpr int kGateWarps = Memory::kStages % 3 == 0 ? 3 : 1;
-
   const ForwardSweep& sweep;
   const Task& task;
   Memory& memory;
 
   CW_DEVICE void run() const {
     const int warp = warp_role();
-    if (warp == kCopyWarp) {
-      if (elect_one()) {
-        circulate(memory.input_ring, task.segment.chunks(),
-                  ForwardCopier<Memory>{sweep, task, memory});
-      }
+    const ForwardCopier<Memory> copier{sweep, task, memory};
+    if constexpr (Memory::kHasFinishers) {
+      warp == kCopyWarp ? copy_with_gates(copier) : finish_inverses();
+    } else if (warp == kCopyWarp) {
+      if (elect_one()) circulate(memory.input_ring, task.segment.chunks(), copier);
     } else if (warp < kGateWarp + kGateWarps) {
       prepare_gates(warp - kGateWarp);
     }
   }
 
+  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
+  /// it. Each has two slots of its own, and so sees every phase of their barriers.
+  static constexpr int kGateWarps = Memory::kStages / 2;
+
   CW_DEVICE void prepare_gates(int first) const {
     for (int chunk = first; chunk < task.segment.chunks(); chunk += kGateWarps) {
       const GateInputs inputs = read_gates(sweep, task, chunk);
       memory.input_ring.wait_free(chunk);
-      write_gates(memory.gates[memory.input_ring.slot(chunk)], inputs, sweep.scale);
-      memory.input_ring.fill(chunk);
+      hand_on(inputs, chunk);
+    }
+  }
+
+  CW_DEVICE void hand_on(const GateInputs& inputs, int chunk) const {
+    write_gates(memory.gates_of(chunk), inputs, sweep.scale);
+    memory.input_ring.fill(chunk);
+  }
+
+  /// circulate() and prepare_gates() by one warp. It asks for a chunk's gates a turn ahead.
+  CW_DEVICE void copy_with_gates(const ForwardCopier<Memory>& copier) const {
+    const int chunks = task.segment.chunks();
+    GatesInFlight gates{};
+    if (chunks > 0) gates = GatesInFlight::from(sweep, task, 0);
+    for (int chunk = 0; chunk < chunks + Memory::kStages; ++chunk) {
+      const bool loads = chunk < chunks;
+      memory.input_ring.wait_free(chunk);
+      if (elect_one()) {
+        if (chunk >= Memory::kStages) copier.drain_stage(chunk - Memory::kStages);
+        if (loads) copier.load_stage(chunk);
+      }
+      if (loads) hand_on(gates.land(sweep, task, chunk), chunk);
+      if (chunk + 1 < chunks) gates = GatesInFlight::from(sweep, task, chunk + 1);
+    }
+    if (elect_one()) wait_for_stores();  // The block may now end.
+  }
+
+  /// The second half of each chunk's inverse, which the solver has started.
+  CW_DEVICE void finish_inverses() const {
+    constexpr int kUnusedByOthers = 14;
+    const auto sync = [] { sync_threads(kUnusedByOthers, Memory::kFinishers); };
+    for (int chunk = 0; chunk < task.segment.chunks(); ++chunk) {
+      auto& inverse = memory.factors[memory.factor_ring.slot(chunk)].inverse;
+      memory.finisher_ring.wait_full(chunk);
+      finish_inverse(inverse, sync);  // (D4)
+      fence_async();
+      if (sweep.keeps_inverses(task)) {
+        sync();  // T is whole.
+        if (warp_role() == 1 && elect_one()) {
+          store_bytes(sweep.checkpoints.inverse(task, chunk), inverse, sizeof inverse);
+          commit_stores();
+          wait_for_stores();
+        }
+      }
+      memory.factor_ring.fill(chunk);
     }
   }
 };
@@ -89,7 +132,9 @@ struct Forward {
     if (thread_index() == 0) {
       memory.input_ring.init(sweep.normalize ? Memory::kNormalizers : 0,
                              Memory::kCarriers * kGroup);
-      memory.factor_ring.init(kGroup, Memory::kCarriers * kGroup);
+      memory.factor_ring.init(kGroup + (Memory::kHasFinishers ? Memory::kFinishers : 0),
+                              Memory::kCarriers * kGroup);
+      memory.finisher_ring.init(kGroup, 1);
     }
     if (!take_task(sweep, memory.task)) return;
 
@@ -107,7 +152,8 @@ struct Forward {
   }
 
   CW_DEVICE void carry(Shared& memory, int tile) const {
-    using Keeper = StateKeeper<typename Memory::T, Memory::kKeyTiles>;
+    using Keeper =
+        StateKeeper<typename Memory::T, Memory::kKeyTiles, Memory::kBudget.checkpoint_tiles>;
     Carrier<Memory> carrier{sweep, memory, tile, {}};
     carrier.part().load(carrier.S);
     const int chunks = memory.task.segment.chunks();
@@ -120,7 +166,7 @@ struct Forward {
     for (int chunk = 0; chunk < chunks; ++chunk) {
       const Keeper keeper{sweep.checkpoints, memory.task, memory.checkpoint[tile], chunk, tile};
       // As late as the solver allows. Any sooner, the carrier would wait for the loads.
-      carrier.step(chunk, keeper, [&] { prepare(chunk + 1); });
+      carrier.step(chunk, keeper, [&] { prepare(chunk + 1); }, [] {});
     }
     carrier.finish();
     wait_for_own_rows();
@@ -131,21 +177,26 @@ struct Forward {
     if (!sweep.normalize) return;
     memory.input_ring.while_raw(chunk, [&](int slot) {
       auto& in = memory.stages[slot];
-      if (keys) normalize_at_once(in.K);
-      if (queries && Memory::kOutputs) find_inverse_norms(memory.r_q(chunk), in.Q);
+      if (keys) normalize_at_once(memory.norms(chunk).k, in.K);
+      if (queries && Memory::kOutputs) find_inverse_norms(memory.norms(chunk).q, in.Q);
     });
   }
 
   CW_DEVICE void solve(Shared& memory, int first_chunk) const {
     const Task& task = memory.task;
-    const bool keep = sweep.checkpoints.data != nullptr && task.slice == 0;
+    const bool keep = !Memory::kHasFinishers && sweep.keeps_inverses(task);
     for (int chunk = first_chunk; chunk < task.segment.chunks(); chunk += Memory::kSolvers) {
       if constexpr (!Memory::kCarriersNormalize)
         normalize(memory, chunk, /*keys=*/true, /*queries=*/true);
       if (keep) wait_for_own_rows();
-      Solver<Memory>{sweep, memory}.step(chunk);
+      const Solver<Memory> solver{sweep, memory};
+      solver.step(chunk);
+      if constexpr (Memory::kHasFinishers) memory.finisher_ring.fill(chunk);
+      if constexpr (Memory::kOutputs && Memory::kScoresLate) solver.score_late(chunk);
+      fence_async();
+      memory.factor_ring.fill(chunk);
       const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
-      if (keep) keep_own_rows(sweep.checkpoints.inverse(task, chunk), &factors.inverse, 1);
+      if (keep) keep_own_rows(sweep.checkpoints.inverse(task, chunk), factors.inverse, 2);
     }
     wait_for_own_rows();
   }

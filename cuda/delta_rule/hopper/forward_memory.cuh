@@ -1,6 +1,8 @@
 // How a block of the forward kernel divides an SM's threads, registers and shared memory.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/delta_rule/chunked/forward.cuh"
 #include "cuda/delta_rule/hopper/input_ring.cuh"
 
@@ -11,12 +13,15 @@ struct ForwardBudget {
   int solver_registers;
   int stages;
   int factor_slots;
+  int checkpoint_tiles;  ///< How many of a carrier's tiles can be on their way out at once.
 };
 
-constexpr ForwardBudget forward_budget(int key_tiles) {
-  if (key_tiles == 1) return {168, 136, 6, 4};
-  if (key_tiles == 2) return {192, 104, 3, 2};
-  return {256, 112, 2, 2};
+/// A sweep without outputs has no P, and so has room for more of the rest.
+constexpr ForwardBudget forward_budget(int key_tiles, bool outputs) {
+  if (key_tiles == 1 && outputs) return {168, 136, 4, 4, 1};
+  if (key_tiles == 1) return {168, 136, 6, 4, 1};
+  if (key_tiles == 2) return {192, 72, 3, 2, outputs ? 1 : 2};
+  return {256, 112, 2, 2, outputs ? 2 : 4};
 }
 
 template <class Element, int kKeys, int kValues, bool kWithOutputs>
@@ -31,11 +36,17 @@ struct ForwardMemory {
   static constexpr int kCarriers = kValueTiles;
   static constexpr int kSolvers = 3 - kCarriers;
 
+  /// A lone solver would hold up the rest. So it only starts each inverse, and three of the
+  /// feeder's warps finish it.
+  static constexpr bool kHasFinishers = kSolvers == 1;
+  static constexpr int kFinishers = 3 * kWarp;
+  static constexpr bool kScoresLate = kHasFinishers;  ///< They have some of its registers.
+
   /// Whichever role there are two of has the time to normalize. The feeder would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
   static constexpr int kNormalizers = (kCarriersNormalize ? 2 : 1) * kGroup;  ///< Of one chunk.
 
-  static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles);
+  static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles, kOutputs);
   static constexpr int kCarrierRegisters = kBudget.carrier_registers;
   static constexpr int kSolverRegisters = kBudget.solver_registers;
   static constexpr int kFeederRegisters =
@@ -46,15 +57,17 @@ struct ForwardMemory {
                 "a solver must see every phase of the barriers that it waits on");
 
   ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
-  Factors<T> factors[kFactorSlots];
-  Tile checkpoint[kValueTiles][kKeyTiles];  ///< S' on its way out.
+  std::conditional_t<kOutputs, Factors<T>, CompactFactors<T>> factors[kFactorSlots];
+  Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< S' on its way out.
   Gates gates[kStages];
-  Vector inverse_norms[kStages];  ///< Of the queries.
+  Norms inverse_norms[kStages];
   InputRing<kStages> input_ring;
   Ring<kFactorSlots> factor_ring;
-  Task task;  ///< Here it takes no registers.
+  Ring<kFactorSlots> finisher_ring;  ///< Its items are free when `factor_ring`'s are.
+  Task task;                         ///< Here it takes no registers.
 
-  CW_DEVICE Vector& r_q(int chunk) { return inverse_norms[input_ring.slot(chunk)]; }
+  CW_DEVICE Gates& gates_of(int chunk) { return gates[input_ring.slot(chunk)]; }
+  CW_DEVICE Norms& norms(int chunk) { return inverse_norms[input_ring.slot(chunk)]; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

@@ -1,10 +1,12 @@
 // The ring through which a chunk's inputs reach the tensor cores, in either sweep.
 //
-// A block's last warpgroup feeds it, and does no matrix work:
+// A block's last warpgroup feeds it:
 //
 //     warp 0       one lane starts every load and store
 //     warp 1       turns beta and g into Gates
 //     warps 2, 3   forwards, take turns with warp 1; backwards, may normalize q and k
+//
+// In a forward kernel with finishers, warps 1 to 3 are those, and warp 0 makes the Gates too.
 #pragma once
 
 #include "cuda/common/normalize.cuh"

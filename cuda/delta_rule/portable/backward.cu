@@ -28,7 +28,7 @@ struct Memory {
     Tile S[1];  ///< A page.
     Tile V[1];  ///< U takes its place.
     union {
-      Tile inverse;
+      Tile inverse[1];  ///< A page: one of T's two terms.
       Tile dV[1];
     };
   };
@@ -74,7 +74,10 @@ struct Block {
     load_state(worker.E, sweep.first_state(task), worker.window());
     take_turns<1>(task.segment.chunks(), *this, [&](int step) {
       auto&& in = inputs(step);
-      preparer.step<true>(step, in, memory.gates);
+      preparer.step(step, memory.gates, [&] {
+        normalize_rows(in.K, 0);
+        normalize_rows(in.Q, 1);
+      });
       go_back(worker, step, in, memory.gates);
     });
     store_state(sweep.last_state(task), worker.E, worker.window());
@@ -82,10 +85,11 @@ struct Block {
 
   CW_DEVICE void go_back(Worker<Memory>& worker, int step, auto& in, const Gates& gates) const {
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
+    const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
     worker.publish_E();
     worker.publish_scores(in, gates);
     sync_group();  // P, A and E are whole.
-    const Operand<T> dV = worker.value_gradients(step, in, S, gates);
+    const Operand<T> dV = worker.value_gradients(step, in, S, inverse, gates);
     sync_group();  // No one still reads T, P or A.
     store(transposed(memory.middle.dV[0]), dV);
 
@@ -114,7 +118,7 @@ struct Block {
     sweep.k.load(memory.stage.K, rows, task.key_head, 0, Together{});
     sweep.q.load(memory.stage.Q, rows, task.key_head, 0, Together{});
     sweep.d_o.load(memory.stage.dO, rows, task.head, task.slice, Together{});
-    fetch(memory.middle.inverse, sweep.checkpoints.inverse(task, chunk_at(step)), Together{});
+    fetch(memory.middle.inverse, inverse_at(step), Together{});
     if constexpr (Memory::kGradients) {
       fetch(memory.middle.S, state_at(step), Together{});
       sweep.v.load(memory.middle.V, rows, task.head, task.slice, Together{});
@@ -151,6 +155,9 @@ struct Block {
   }
 
   CW_DEVICE int chunk_at(int step) const { return task.segment.chunk_from_end(step); }
+  CW_DEVICE const void* inverse_at(int step) const {
+    return sweep.checkpoints.inverse(task, chunk_at(step));
+  }
   CW_DEVICE const void* state_at(int step) const {
     return sweep.checkpoints.state(task, chunk_at(step));
   }

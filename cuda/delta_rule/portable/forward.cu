@@ -1,6 +1,8 @@
 // The forward pass's roles in turn, by one warpgroup.
 #include "cuda/delta_rule/chunked/forward.cuh"
 
+#include <type_traits>
+
 #include "cuda/delta_rule/portable/input_turns.cuh"
 #include "cuda/tile/launch.cuh"
 
@@ -13,17 +15,20 @@ struct Memory {
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kValueTiles = 1;
   static constexpr bool kOutputs = kWithOutputs;
+  static constexpr bool kHasFinishers = false;
   static constexpr int kStages = kKeyTiles == 4 ? 1 : 2;
+  static constexpr bool kScoresLate = kKeyTiles == 2;  ///< Its two stages leave only two tiles.
 
   ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
-  Factors<T> factors[1];
-  Gates gates[kStages];
-  Vector inverse_norms;  ///< Of the queries.
+  std::conditional_t<kScoresLate, CompactFactors<T>, Factors<T>> factors[1];
+  Gates gates;
+  Norms inverse_norms;
   InputTurns<kStages> input_ring;
   Turns<1> factor_ring;
   Task task;
 
-  CW_DEVICE Vector& r_q(int /*chunk*/) { return inverse_norms; }
+  CW_DEVICE Gates& gates_of(int /*chunk*/) { return gates; }
+  CW_DEVICE Norms& norms(int /*chunk*/) { return inverse_norms; }
 };
 
 /// Writes tiles of a checkpoint straight from registers.
@@ -36,8 +41,6 @@ struct Keeper {
     unrolled<4>(
         [&](int j) { store_block<false>(image, warp_in_group(), j, &rounded.pair[4 * j]); });
   }
-
-  CW_DEVICE static void send() {}
 };
 
 template <class Memory>
@@ -57,14 +60,27 @@ struct Forward : InTurn {
 
     carrier.part().load(carrier.S);
     take_turns<Memory::kStages>(task.segment.chunks(), copier, [&](int chunk) {
-      const int slot = memory.input_ring.slot(chunk);
-      auto& in = memory.stages[slot];
-      if (Memory::kOutputs && sweep.normalize) find_inverse_norms(memory.r_q(chunk), in.Q);
-      preparer.step</*kQueries=*/false>(chunk, in, memory.gates[slot]);
-      const auto inverse = solver.step(chunk);
-      if (kept.data && task.slice == 0) Keeper{kept.inverse(task, chunk)}.take(0, inverse);
-      sync_group();  // T and P are whole.
-      carrier.step(chunk, Keeper{kept.data ? kept.state(task, chunk) : nullptr}, [] {});
+      auto& in = memory.stages[memory.input_ring.slot(chunk)];
+      auto& factors = memory.factors[0];
+      preparer.step(chunk, memory.gates, [&] {
+        if constexpr (Memory::kOutputs) find_inverse_norms(memory.inverse_norms.q, in.Q);
+        normalize_at_once(memory.inverse_norms.k, in.K);
+      });
+      solver.step(chunk);
+      if (sweep.keeps_inverses(task)) {
+        unrolled<2>(
+            [&](int t) { Keeper{kept.inverse(task, chunk)}.take(t, load(factors.inverse[t])); });
+      }
+      sync_group();  // The factors are whole.
+      const auto store_late_scores = [&] {
+        if constexpr (Memory::kScoresLate && Memory::kOutputs) {
+          sync_group();  // No one still reads T.
+          solver.score_late(chunk);
+          sync_group();  // P is whole.
+        }
+      };
+      const Keeper keeper{kept.data ? kept.state(task, chunk) : nullptr};
+      carrier.step(chunk, keeper, [] {}, store_late_scores);
     });
     carrier.finish();
   }

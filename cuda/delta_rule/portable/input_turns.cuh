@@ -13,22 +13,19 @@ struct InputTurns : Turns<kStages> {
   CW_DEVICE static void loads_started(int /*item*/, bool /*normalize*/) {}
 };
 
-/// The feeder's arithmetic, once a chunk has landed: its Gates, and the norms of q and k.
+/// The feeder's arithmetic, once a chunk has landed: its Gates, and normalize() if the call asks
+/// for the norms of q and k.
 struct Preparer {
   const Sweep& sweep;
   const Task& task;
   ReadAhead<GateInputs> inputs{};
 
-  template <bool kQueries>
-  CW_DEVICE void step(int step, auto& in, Gates& gates) {
+  CW_DEVICE void step(int step, Gates& gates, const auto& normalize) {
     inputs.at(
         step, task.segment.chunks(),
         [&](int at) { return read_gates(sweep, task, sweep.chunk_at(task, at)); },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
-    if (sweep.normalize) {
-      normalize_rows(in.K, 0);
-      if constexpr (kQueries) normalize_rows(in.Q, 1);
-    }
+    if (sweep.normalize) normalize();
     sync_group();  // Both are whole.
   }
 };

@@ -11,6 +11,7 @@
 
 #include "cuda/iplr/chunked/sweep.cuh"
 #include "cuda/tile/inverse.cuh"
+#include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::iplr::CW_RUNG {
 
@@ -25,19 +26,18 @@ struct Stage {
   SharedTile<T> V[kValueTiles];  ///< O takes its place.
 };
 
-/// The parts of a chunk that do not depend on the state: those that find U, and those that find O.
-/// Each is masked.
+// The parts of a chunk that do not depend on the state are T, the scores AK that find U, and the
+// scores that find O. A rung's Memory says where each lies.
+
+/// T, as a sum of two terms: see tile/inverse.cuh. It is divided by the block's `inverse_unit`.
 template <class T>
-union SolveFactors {
-  struct {
-    SharedTile<T> inverse;  ///< T, divided by the block's `inverse_scale`.
-    SharedTile<T> AK;
-  } tiles;
-  SharedTile<bf16> scratch[2];
+union Inverse {
+  SharedTile<T> terms[2];
+  SharedTile<bf16> scratch[2];  ///< a and b are unconstrained, so it needs float32's range.
 };
 
 template <class T>
-struct OutputFactors {
+struct OutputScores {
   SharedTile<T> QK, QB;
 };
 
@@ -68,10 +68,11 @@ struct Carrier {
     unrolled<Memory::kKeyTiles>([&](int p) { S[p] = factor * S[p]; });
   }
 
-  /// The first half of a step.
-  CW_DEVICE Operand<T> find_u(int step, auto& in) const {
+  /// The first half of a step. It calls before_solve() between its uses of AK and of T.
+  CW_DEVICE Operand<T> find_u(int step, auto& in, const auto& before_solve) const {
     memory.input_ring.wait_full(step);
-    const Operand<T> U = sweep.way.solves ? solve(step, in) : load(transposed(in.U[tile]));
+    const Operand<T> U =
+        sweep.way.solves ? solve(step, in, before_solve) : load(transposed(in.U[tile]));
     if (sweep.writes_u) {
       sync_first_groups<Memory::kCarriers>();  // No one still reads A.
       store(transposed(in.U[tile]), U);
@@ -88,22 +89,31 @@ struct Carrier {
     memory.input_ring.release(step);  // The feeder may now store O and U.
   }
 
+  /// When a token repeats, X grows along the chunk while U does not. So X needs two terms, like T.
   /// (I4), (I8)
-  CW_DEVICE Operand<T> solve(int step, const auto& in) const {
-    const int slot = memory.factor_ring.slot(step);
+  CW_DEVICE Operand<T> solve(int step, const auto& in, const auto& before_solve) const {
     Accumulator X;
     read_state<T>(X, S, in.A);
     memory.factor_ring.wait_full(step);
-    multiply_add(X, load(transposed(in.V[tile])), transposed(memory.factors[slot].solve.tiles.AK));
+    multiply_add(X, load(transposed(in.V[tile])), transposed(memory.AK(step)));
     wait_for(X);
-    multiply(X, narrow<T>(X), transposed(memory.factors[slot].solve.tiles.inverse));
-    wait_for(X);
-    return narrow<T>(memory.inverse_scale[slot] * X);
+    const Operand<T> terms[] = {narrow<T>(X), narrow_rest<T>(X)};
+    before_solve();
+
+    const auto& inverse = memory.inverse(step).terms;
+    Accumulator U;
+    multiply(U, terms[0], transposed(inverse[0]));
+    multiply_add(U, terms[0], transposed(inverse[1]));
+    multiply_add(U, terms[1], transposed(inverse[0]));
+    wait_for(U);
+    if constexpr (std::is_same_v<T, fp16>)
+      U = memory.inverse_unit[memory.factor_ring.slot(step)] * U;
+    return narrow<T>(U);
   }
 
   /// Returns V, whose place O takes. (I5), (I9), (I11), (I12)
   CW_DEVICE Operand<T> write_output(int step, auto& in, const Operand<T>& U) const {
-    const auto& factors = memory.factors[memory.factor_ring.slot(step)].output;
+    const auto& factors = memory.output_scores(step, sweep.way);
     Accumulator O;
     read_state<T>(O, S, in.Q);
     const Operand<T> V = load(transposed(in.V[tile]));
@@ -135,57 +145,49 @@ struct Solver {
   const ChunkedSweep& sweep;
   Memory& memory;
 
-  CW_DEVICE void prepare_solve(int step, const auto& in) const {
-    if (!sweep.way.solves) return;
-    const int slot = memory.factor_ring.slot(step);
-    invert(in, slot);
-    score(memory.factors[slot].solve.tiles.AK, in.A, in.K, sweep.scaling.value,
-          sweep.way.backwards());
+  CW_DEVICE void score_solve(int step, const auto& in) const {
+    store(memory.AK(step), score(in.A, in.K, sweep.scaling.value, sweep.way.backwards()));
   }
 
-  CW_DEVICE void prepare_output(int step, const auto& in) const {
-    if (!sweep.writes_out) return;
-    auto& factors = memory.factors[memory.factor_ring.slot(step)].output;
-    score(factors.QK, in.Q, in.K, sweep.scaling.value, sweep.way.order != Order::lagging);
-    score(factors.QB, in.Q, in.B, 1, sweep.way.order == Order::forwards);
+  /// It calls make_room() once it has the scores, and before it stores them.
+  CW_DEVICE void score_output(int step, const auto& in, const auto& make_room) const {
+    const Operand<T> QK = score(in.Q, in.K, sweep.scaling.value, sweep.way.order != Order::lagging);
+    const Operand<T> QB = score(in.Q, in.B, 1, sweep.way.order == Order::forwards);
+    make_room();
+    auto& scores = memory.output_scores(step, sweep.way);
+    store(scores.QK, QK);
+    store(scores.QB, QB);
   }
 
   /// What each token reads of the writes that come before it in the sweep, and perhaps of its own.
-  CW_DEVICE void score(SharedTile<T>& scores, const auto& readers, const auto& writers, float scale,
-                       bool sees_own) const {
-    Accumulator dots;
-    multiply_rows(dots, readers, writers);
-    wait_for(dots);
-    dots = scale * dots;
-    store(scores, narrow<T>(sweep.way.backwards() ? upper(dots, sees_own) : lower(dots, sees_own)));
+  CW_DEVICE Operand<T> score(const auto& readers, const auto& writers, float scale,
+                             bool sees_own) const {
+    const Accumulator dots = scale * row_products(readers, writers);
+    return narrow<T>(sweep.way.backwards() ? upper(dots, sees_own) : lower(dots, sees_own));
   }
 
   /// (I3). Backwards, A and B have changed places, and the sweep needs T'.
-  CW_DEVICE void invert(const auto& in, int slot) const {
-    auto& factors = memory.factors[slot].solve;
+  CW_DEVICE void invert(int step, const auto& in) const {
+    Inverse<T>& place = memory.inverse(step);
     const bool backwards = sweep.way.backwards();
-    Accumulator N;
-    multiply_rows(N, backwards ? in.B : in.A, backwards ? in.A : in.B);
-    wait_for(N);
-    const Accumulator inverse = invert_unit_lower(strictly_low(N), factors.scratch);
-    const float scale = scale_for(inverse, slot);
-    const Operand<T> rounded = narrow<T>(fast_reciprocal(scale) * inverse);
-    backwards ? store(transposed(factors.tiles.inverse), rounded)
-              : store(factors.tiles.inverse, rounded);
-    if (thread_index() % kGroup == 0) memory.inverse_scale[slot] = scale;
+    const Accumulator N = row_products(backwards ? in.B : in.A, backwards ? in.A : in.B);
+    invert_lower(place.scratch, N);
+    if (std::is_same_v<T, bf16> && !backwards) return;
+    const Accumulator inverse = fit(sum_terms(place.scratch), step);
+    sync_group();  // Every warp has its rows.
+    backwards ? store_terms</*kTransposed=*/true>(place.terms, inverse)
+              : store_terms(place.terms, inverse);
   }
 
-  /// a and b are unconstrained, so T can pass fp16's range while T X stays inside it.
-  CW_DEVICE float scale_for(const Accumulator& inverse, int slot) const {
-    if constexpr (std::is_same_v<T, bf16>) return 1;
-    constexpr float kSafe = 0x1p15f;
-    float largest = kSafe;
-    for_each_element([&](int i) { largest = std::fmax(largest, std::abs(inverse.x[i])); });
-    largest = max_of_lanes(largest);
-    if (lane() == 0) memory.largest[slot][warp_in_group()] = largest;
-    sync_group();  // All four are there.
-    for (const float other : memory.largest[slot]) largest = std::fmax(largest, other);
-    return largest / kSafe;
+  /// T can pass fp16's range while T X stays inside it. Then it is given a unit.
+  CW_DEVICE Accumulator fit(const Accumulator& inverse, int step) const {
+    if constexpr (std::is_same_v<T, bf16>) return inverse;
+    constexpr float kHeadroom = 0x1p-14f;
+    const int slot = memory.factor_ring.slot(step);
+    const float peak = group_peak(own_peaks(inverse), memory.inverse_peaks[slot]);
+    const float unit = unit_of(std::fmax(kHeadroom * peak, 1.0f));
+    if (thread_index() % kGroup == 0) memory.inverse_unit[slot] = unit;
+    return per(unit) * inverse;
   }
 };
 

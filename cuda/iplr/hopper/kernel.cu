@@ -27,19 +27,28 @@ struct Memory {
   static constexpr Budget kBudget = budget_for(kKeyTiles);
 
   struct Factors {
-    SolveFactors<T> solve;
-    OutputFactors<T> output;
+    union {
+      Inverse<T> inverse;
+      OutputScores<T> output;  ///< In a sweep that does not solve.
+    };
+    SharedTile<T> AK;
   };
 
   Stage<T, kKeyTiles, kCarriers> stages[kBudget.stages];
   Factors factors[2];
-  alignas(16) float largest[2][4];  ///< Of each warp's part of T.
-  float inverse_scale[2];
+  OutputScores<T> shared_output;  ///< In a sweep that solves, there is room for only one chunk's.
+  WarpPeaks inverse_peaks[2];
+  float inverse_unit[2];
   Ring<kBudget.stages> input_ring;
   Ring<2> factor_ring;
   Task task;
 
   CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
+  CW_DEVICE auto& inverse(int step) { return factors[factor_ring.slot(step)].inverse; }
+  CW_DEVICE auto& AK(int step) { return factors[factor_ring.slot(step)].AK; }
+  CW_DEVICE auto& output_scores(int step, const Way& way) {
+    return way.solves ? shared_output : factors[factor_ring.slot(step)].output;
+  }
 };
 
 template <class Memory>
@@ -79,7 +88,7 @@ struct Chunked {
     carrier.start();
     for (int step = 0; step < memory.task.segment.chunks(); ++step) {
       auto& in = memory.stage_at(step);
-      carrier.go_through(step, in, carrier.find_u(step, in));
+      carrier.go_through(step, in, carrier.find_u(step, in, [] {}));
     }
     carrier.finish();
   }
@@ -90,8 +99,16 @@ struct Chunked {
          step += Memory::kBudget.solvers) {
       memory.input_ring.wait_full(step);
       memory.factor_ring.wait_free(step);
-      solver.prepare_solve(step, memory.stage_at(step));
-      solver.prepare_output(step, memory.stage_at(step));
+      const auto& in = memory.stage_at(step);
+      if (sweep.way.solves) {
+        solver.invert(step, in);
+        solver.score_solve(step, in);
+      }
+      if (sweep.writes_out) {
+        solver.score_output(step, in, [&] {
+          if (sweep.way.solves && step > 0) memory.factor_ring.wait_released(step - 1);
+        });
+      }
       fence_async();
       memory.factor_ring.fill(step);
     }

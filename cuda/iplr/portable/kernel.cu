@@ -14,21 +14,25 @@ struct Memory {
   static constexpr int kStages = kKeyTiles == 1 ? 2 : 1;
   static constexpr bool kPaged = kKeyTiles == 4;
 
-  /// U is found before the factors of O are.
+  /// In the order of their use.
   union Factors {
-    SolveFactors<T> solve;
-    OutputFactors<T> output;
+    SharedTile<T> AK;
+    Inverse<T> inverse;
+    OutputScores<T> output;
   };
 
   Stage<T, kPaged ? 1 : kKeyTiles, 1> stages[kStages];
-  Factors factors[1];
-  alignas(16) float largest[1][4];  ///< Of each warp's part of T.
-  float inverse_scale[1];
+  Factors factors;
+  WarpPeaks inverse_peaks[1];
+  float inverse_unit[1];
   Turns<kStages> input_ring;
   Turns<1> factor_ring;
   Task task;
 
   CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
+  CW_DEVICE auto& inverse(int /*step*/) { return factors.inverse; }
+  CW_DEVICE auto& AK(int /*step*/) { return factors.AK; }
+  CW_DEVICE auto& output_scores(int /*step*/, const Way& /*way*/) { return factors.output; }
 };
 
 /// Stands for a Stage that has room for all its keys.
@@ -54,12 +58,15 @@ struct Chunked : InTurn {
     carrier.start();
     take_turns<Memory::kStages>(memory.task.segment.chunks(), feeder, [&](int step) {
       auto&& in = inputs(feeder, step);
-      solver.prepare_solve(step, in);
-      sync_group();  // Its factors are whole.
-      const auto U = carrier.find_u(step, in);
-      sync_group();  // Their place is free.
-      solver.prepare_output(step, in);
-      sync_group();
+      if (sweep.way.solves) solver.score_solve(step, in);
+      sync_group();  // AK is whole.
+      const auto U = carrier.find_u(step, in, [&] {
+        sync_group();  // No one still reads AK.
+        solver.invert(step, in);
+        sync_group();  // T is whole.
+      });
+      if (sweep.writes_out) solver.score_output(step, in, [] { sync_group(); });  // Nor T.
+      sync_group();  // The scores are whole.
       carrier.go_through(step, in, U);
     });
     carrier.finish();

@@ -16,6 +16,7 @@ struct BlockKernel {
     Tile matrix[kWidth][kWidth];
     Tile rows[kWidth];
     Tile scratch;
+    WarpPeaks peaks;
     Barrier landed;
   };
 
@@ -29,7 +30,7 @@ struct BlockKernel {
   }
 
   /// This block's rows of a matrix.
-  CW_DEVICE static Piece* own_rows(Piece* matrix) {
+  CW_DEVICE static Piece* own_slice(Piece* matrix) {
     return matrix + slice() * kWidth * kTilePieces;
   }
 };
@@ -60,7 +61,7 @@ struct Chain : BlockKernel<kWidth> {
         fetch(shared.rows, frames.of_tile.at(block.head, number), landed);
       });
       if (kQueries && block.head % depot.group == 0) {
-        shelve(Base::own_rows(depot.prefixes.at(key_head, number)), x, shared.scratch);
+        shelve(Base::own_slice(depot.prefixes.at(key_head, number)), x, shared.scratch);
         sync_group();  // The scratch is free.
       }
       loader.wait();
@@ -70,7 +71,7 @@ struct Chain : BlockKernel<kWidth> {
       carry<kQueries ? Way::right : Way::left>(x, shared.matrix);
     }
     if (kQueries) return;
-    shelve(Base::own_rows(depot.block_matrices.at(key_head, block.block_number())), x,
+    shelve(Base::own_slice(depot.block_matrices.at(key_head, block.block_number())), x,
            shared.scratch);
   }
 };
@@ -82,7 +83,10 @@ struct Fold : BlockKernel<kWidth> {
   using Base = BlockKernel<kWidth>;
   using Base::depot;
 
+  int only_slice;  ///< -1 for all.
+
   CW_DEVICE void run(Base::Shared& shared) const {
+    if (only_slice >= 0 && Base::slice() != only_slice) return;
     const Spot block = Base::find_block(depot.key_heads);
     if (!block.exists() || block.tile == 0) return;  // Nothing crosses the first block.
     Accumulator dx[kWidth];
@@ -93,23 +97,27 @@ struct Fold : BlockKernel<kWidth> {
     for (int number = block.number() + block.tiles_left() - 1;; --number) {
       loader.load([&](auto&& landed) {
         fetch(shared.matrix, depot.tile_matrices.at(block.head, number), landed);
-        fetch(shared.rows, Base::own_rows(depot.prefixes.at(block.head, number)), landed);
+        fetch(shared.rows, Base::own_slice(depot.prefixes.at(block.head, number)), landed);
       });
       Held d_arrived[kWidth];
-      narrow_rows(d_arrived, dx);
+      const float unit = unit_of(group_peak(own_peaks(dx), shared.peaks));
+      narrow_rows(d_arrived, dx, per(unit));
       add_matrix_gradient(depot.d_tile_matrices.at(block.head, number), shared.rows, d_arrived,
-                          shared.scratch);
+                          unit, shared.scratch);
       if (number == block.number()) return;
       times_matrix<Way::left>(dx, d_arrived, shared.matrix);
+      unrolled<kWidth>([&](int c) { dx[c] = unit * dx[c]; });
 
       for (int head = block.head * depot.group; head < (block.head + 1) * depot.group; ++head) {
+        const float term_unit = *depot.d_block_units.at(head, number);
         loader.load([&](auto&& landed) {
           const Piece* const d_queries = depot.d_queries.of_block.at(head, number);
           fetch(shared.scratch, d_queries + Base::slice() * kTilePieces, landed);
           fetch(shared.rows, depot.queries.of_tile.at(head, number), landed);
         });
-        multiply_add(dx, transposed(shared.scratch), shared.rows);
-        wait_for(dx);
+        unrolled<kWidth>([&](int c) {
+          dx[c] = dx[c] + term_unit * product(transposed(shared.scratch), shared.rows[c]);
+        });
       }
     }
   }
@@ -140,8 +148,9 @@ struct KeyCache : BlockKernel<kWidth> {
       });
       carry<Way::right>(x, shared.matrix);
     }
-    const float unit = depot.scales(spot.strip.sequence, spot.head).k;
-    unrolled<kWidth>([&](int c) { cache.write(spot.rows(), spot.head, c, unit * widen(x[c])); });
+    const Pair units =
+        own_rows(depot.key_notes.at(spot.head * depot.group, spot.number())->units.of_row);
+    unrolled<kWidth>([&](int c) { cache.write(spot.rows(), spot.head, c, units * widen(x[c])); });
   }
 };
 
@@ -155,9 +164,13 @@ void chain_tiles(const Depot& depot, Way way, void* stream) {
   });
 }
 
-void fold_blocks(const Depot& depot, void* stream) {
+void fold_blocks(const Call& call, const Depot& depot, void* stream) {
   with_width(depot, [&]<int kWidth>() {
-    launch(Fold<kWidth>{{depot}}, depot.blocks * depot.key_heads * kWidth, stream);
+    const int blocks = depot.blocks * depot.key_heads * kWidth;
+    if (!call.options.deterministic) return launch(Fold<kWidth>{{depot}, -1}, blocks, stream);
+    // The slices add to the same sums, so they go in order.
+    for (int slice = 0; slice < kWidth; ++slice)
+      launch(Fold<kWidth>{{depot}, slice}, blocks, stream);
   });
 }
 

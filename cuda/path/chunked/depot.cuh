@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "cuda/path/chunked/scales.cuh"
+#include "cuda/path/chunked/notes.cuh"
 #include "cuda/path/chunked/strip.cuh"
 #include "cuda/path/chunked/totals.cuh"
 #include "cuda/path/gate.cuh"
@@ -27,12 +27,10 @@ struct Frames {
   Shelf of_tile{}, of_block{};
 };
 
-/// The numbers that come one a token, for a tile and a query head. All but delta are to base 2.
-struct alignas(16) Notes {
-  Vector gate;    ///< The gate's running sum since the tile's start ...
-  double before;  ///< ... and before it.
-  Vector lse;     ///< The logarithm of the softmax's sum, less kBoostBits.
-  Vector delta;   ///< do'o.
+/// The units of a tile's gradients: each row's, of the queries or keys and of the tile's own
+/// logits.
+struct alignas(16) GradientUnits {
+  Vector of_vectors, of_logits;
 };
 
 struct Depot {
@@ -44,27 +42,38 @@ struct Depot {
   bool gated, backward;
 
   // These start as zeros.
-  Table<Peaks> peaks{};         ///< For each key head and sequence.
   unsigned* tickets = nullptr;  ///< The next task of the kernel that walks each Way.
   Totals d_tile_matrices{}, d_block_matrices{};  ///< Transposed.
   Totals d_gates{};                              ///< The gradient of G.
 
   GateSums gates{};
-  Table<Notes> notes{};
+  Table<KeyNotes> key_notes{};  ///< For each query head, which has a gate of its own.
+  Table<QueryNotes> query_notes{};
   Table<Vector> lse{};  ///< Kept for the backward pass.
   Frames queries{}, keys{};
-  Shelf logits{};  ///< Of a tile's queries on its own keys.
+  Shelf logits{};  ///< Of a tile's queries on its own keys, below QueryNotes::own_peak.
   Shelf tile_matrices{}, block_matrices{};
 
   Shelf prefixes{};  ///< The transposed product of the block's earlier matrices.
   Frames d_queries{};
   Shelf d_keys{}, d_logits{};
+  Table<GradientUnits> d_query_units{};  ///< Of `d_queries.of_tile` and `d_logits`.
+  Table<float> d_block_units{};          ///< Of `d_queries.of_block`, times those of the queries.
+  Table<Vector> d_key_units{};
   Shelf stacks{};  ///< For each resident warpgroup and leg of its route.
 
   constexpr int query_heads() const { return key_heads * group; }
 
-  CW_DEVICE Scales scales(int sequence, int key_head) const {
-    return Scales::of(*peaks.at(key_head, sequence), scale, backward);
+  constexpr float scale_to_base_two() const { return scale * kToBaseTwo; }
+
+  /// The notes that come with the tiles that a walker meets.
+  template <Way kWay>
+  CW_DEVICE const auto& notes_met() const {
+    if constexpr (kWay == Way::left) {
+      return key_notes;
+    } else {
+      return query_notes;
+    }
   }
 
   /// The blocks that walk, which stay resident and take one party of tiles after another.
@@ -88,19 +97,19 @@ void with_shape(const Call& call, const Depot& depot, const Function& f) {
   });
 }
 
-// Both passes. `kept_o` is the forward pass's copy of o.
-void survey(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream);
+// Both passes.
 void prepare_tiles(const Call& call, const Depot& depot, void* stream);
 void chain_tiles(const Depot& depot, Way way, void* stream);
 
-// The forward pass.
+// The forward pass. `kept_o` is its copy of o, in float32.
 void attend(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream);
 void write_key_cache(const Call& call, const Depot& depot, void* stream);
 
 // The backward pass.
-void retrace_queries(const Call& call, const Depot& depot, void* stream);
+void retrace_queries(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream);
 void retrace_keys(const Call& call, const Depot& depot, void* stream);
-void fold_blocks(const Depot& depot, void* stream);
+void sum_gate_gradients(const Call& call, const Depot& depot, void* stream);
+void fold_blocks(const Call& call, const Depot& depot, void* stream);
 void finish_tiles(const Call& call, const Depot& depot, void* stream);
 
 }  // namespace chunkwise::kernels::path::CW_RUNG

@@ -1,10 +1,9 @@
 // The forward pass's attention. On a leg it is plain FlashAttention (Dao and others, 2022 and
 // 2024), and between legs the queries are multiplied by a matrix.
-//
-// The gate adds G_t - G_s to a logit. The part of G_t since its tile's start is the same all along
-// a row, so the softmax does not need it, and no kernel adds it.
 #include <cmath>
 
+#include "cuda/path/chunked/floats.cuh"
+#include "cuda/path/chunked/logits.cuh"
 #include "cuda/path/chunked/walk.cuh"
 #include "cuda/tile/launch.cuh"
 
@@ -14,60 +13,52 @@ namespace {
 /// The running softmax of a thread's two rows. (P3)
 class Softmax {
  public:
-  /// Takes in the logits factor S + offset, and leaves their weights in S.
-  CW_DEVICE void absorb(Accumulator& S, float factor, float offset) {
-    float largest[] = {S.x[0], S.x[2]};
-    for_each_element([&](int i) { largest[half(i)] = std::fmax(largest[half(i)], S.x[i]); });
-    float shift[2];
-    unrolled<2>([&](int h) {
-      const float peak = std::fmax(peak_[h], factor * max_of_lanes<4>(largest[h]) + offset);
-      fade_[h] = fast_exp2(peak_[h] - peak);
-      peak_[h] = peak;
-      sum_[h] *= fade_[h];
-      shift[h] = offset - peak;
-    });
+  /// Takes in the logits S, and leaves their weights there.
+  CW_DEVICE void absorb(Accumulator& S) {
+    const Pair peak = max_of(peak_, row_maxima(S));
+    fade_ = {fast_exp2(peak_.first - peak.first), fast_exp2(peak_.second - peak.second)};
+    peak_ = peak;
+    sum_ = fade_ * sum_;
+    S = S - peak;
     for_each_element([&](int i) {
-      S.x[i] = fast_exp2(factor * S.x[i] + shift[half(i)]);
-      sum_[half(i)] += S.x[i];
+      S.x[i] = fast_exp2(S.x[i]);
+      (i / 2 % 2 == 0 ? sum_.first : sum_.second) += S.x[i];
     });
   }
 
   /// Brings a sum of earlier weights' terms into line with the latest weights.
-  CW_DEVICE void fade(Accumulator& O) const {
-    for_each_element([&](int i) { O.x[i] *= fade_[half(i)]; });
-  }
+  CW_DEVICE void fade(Accumulator& O) const { O = fade_ * O; }
 
   /// Writes the logarithms of the sums. After this, fade() divides by them.
   CW_DEVICE void finish(Vector& lse) {
-    unrolled<2>([&](int h) {
-      const float sum = sum_lanes<4>(sum_[h]);
-      fade_[h] = 1 / sum;
-      if (lane() % 4 == 0) lse[row_of(2 * h)] = peak_[h] + std::log2(sum);
-    });
+    const Pair sum{sum_lanes<4>(sum_.first), sum_lanes<4>(sum_.second)};
+    fade_ = {1 / sum.first, 1 / sum.second};
+    store_own_rows(lse, {peak_.first + std::log2(sum.first), peak_.second + std::log2(sum.second)});
   }
 
  private:
-  static constexpr int half(int i) { return i / 2 % 2; }
-
-  float peak_[2] = {-INFINITY, -INFINITY};
-  float sum_[2] = {};
-  float fade_[2] = {};
+  Pair peak_{-INFINITY, -INFINITY};
+  Pair sum_{};
+  Pair fade_{};
 };
 
 template <class T, int kWidth>
 struct Forward : Walk<Way::left, kWidth> {
   using Walk<Way::left, kWidth>::depot;
 
-  static constexpr int kSlots = slots_beside(kWalkers * kWidth, kWidth);
+  static constexpr int kSlots = slots_beside<KeyNotes>(kWalkers * kWidth, kWidth);
   static_assert(!kHopper || kSlots >= 5,
                 "the inner walker holds its first item until it has the fifth");
 
   struct Shared {
-    Pipe<kWidth, kSlots> pipe;
+    Pipe<kWidth, kSlots, KeyNotes> pipe;
     Tile out[kWalkers][kWidth];
   };
 
-  ChunkMap o, kept_o;
+  ChunkMap o;
+  /// For do'o in the backward pass. Where one key has most of the attention, do'v less that is
+  /// small, and a 16-bit o would swamp it.
+  FloatTiles kept_o;
 
   CW_DEVICE void run(Shared& shared) const {
     this->template walk<T>(shared.pipe, [&](auto& reader, const Spot& party, const auto& route) {
@@ -77,11 +68,14 @@ struct Forward : Walk<Way::left, kWidth> {
 
       const int walker = reader.walker();
       softmax.finish(*depot.lse.at(party.head, party.number() + walker));
-      unrolled<kWidth>([&](int c) { softmax.fade(O[c]); });
+      const ChunkRows rows = party.strip.rows(party.tile + walker);
+      unrolled<kWidth>([&](int c) {
+        softmax.fade(O[c]);
+        kept_o.write(rows, party.head, c, O[c]);
+      });
       Operand<T> rounded[kWidth];
       narrow_rows(rounded, O);
-      deliver(rounded, shared.out[walker], party.strip.rows(party.tile + walker), party.head, o,
-              kept_o);
+      deliver(rounded, shared.out[walker], rows, party.head, o);
     });
   }
 
@@ -90,18 +84,17 @@ struct Forward : Walk<Way::left, kWidth> {
   template <class Reader>
   CW_DEVICE void attend(Accumulator (&O)[kWidth], Softmax& softmax, Reader& reader,
                         const Spot& party, const Route<Way::left>& route) const {
-    const float factor = depot.scales(party.strip.sequence, this->key_head(party)).logit();
+    const QueryNotes& notes = *depot.query_notes.at(party.head, party.number() + reader.walker());
+    const OwnQueries queries = OwnQueries::of(notes);
+    const Pair own_peak = own_rows(notes.own_peak);
     Held Q[kWidth];
     int waiting = reader.take_own();
     load_rows(Q, reader.vectors(waiting));
     reader.release_after_loads(waiting);
 
     waiting = reader.take_own();
-    Accumulator S = factor * widen(load(reader.vectors(waiting)[0]));
-    const double before = depot.gated ? reader.notes(waiting).before : 0.0;
-    if (depot.gated) S = with_gate(S, 1, reader.notes(waiting));
-    S = lower(S, true, -INFINITY);
-    softmax.absorb(S, 1, 0);
+    Accumulator S = own_logits(reader.vectors(waiting)[0], own_peak);
+    softmax.absorb(S);
     Operand<T> P = narrow<T>(S);
     const auto add_values = [&] {
       multiply_add(O, P, reader.values(waiting));
@@ -118,12 +111,8 @@ struct Forward : Walk<Way::left, kWidth> {
         multiply_rows(S, Q, reader.vectors(item));
         if constexpr (kHopper) multiply_add(O, P, reader.values(waiting));
         wait_for<kWidth>(S);
-        float apart = 0;
-        if (depot.gated) {
-          S = with_gate(S, factor, reader.notes(item));
-          apart = static_cast<float>(before - reader.notes(item).before);
-        }
-        softmax.absorb(S, depot.gated ? 1 : factor, apart);
+        queries.to_logits(S, reader.notes(item), depot.gated);
+        softmax.absorb(S);
         wait_for(O);
         if constexpr (kHopper) reader.release(waiting);
         waiting = item;
@@ -138,17 +127,13 @@ struct Forward : Walk<Way::left, kWidth> {
     }
     if constexpr (kHopper) add_values();
   }
-
-  CW_DEVICE static Accumulator with_gate(const Accumulator& S, float factor, const Notes& keys) {
-    return make_tile([&](int i) { return factor * S.x[i] - keys.gate.at_column(i); });
-  }
 };
 
 }  // namespace
 
 void attend(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Forward<T, kWidth>{{depot, {}, ChunkMap(call.v)}, ChunkMap(call.o), ChunkMap(kept_o)},
+    launch(Forward<T, kWidth>{{depot, {}, ChunkMap(call.v)}, ChunkMap(call.o), FloatTiles(kept_o)},
            depot.walking_blocks(depot.query_heads(), call), stream);
   });
 }

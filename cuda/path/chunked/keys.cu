@@ -1,5 +1,7 @@
 // The backward walk of the keys. It finds dv, the gradient of the keys at their tile's end, and
 // their part in that of each matrix they cross. Keys are rows here, so the logits are transposed.
+#include <type_traits>
+
 #include "cuda/path/chunked/retrace.cuh"
 #include "cuda/tile/launch.cuh"
 
@@ -14,17 +16,25 @@ struct KeyWalker {
   const Route<Way::right>& route;
   Baggage<kWidth>& own;
   Tile (&keys)[kWidth];  ///< x, while it meets a leg.
+  WarpPeaks& peaks;
 
   Held x[kWidth]{};
-  Accumulator dx[kWidth]{}, dV[kWidth]{};
-  float factor = 0, per_incoming = 0;
+  RowGradients<kWidth> dx{};
+  Accumulator dV[kWidth]{};  ///< Times kBoost.
+  Pair units{};
+  bool ordinary = true;
+
+  /// Probabilities are small, so in float16 they are multiplied by this before they are rounded.
+  static constexpr float kBoost = std::is_same_v<T, fp16> ? 0x1p12f : 1.0f;
 
   CW_DEVICE int number() const { return party.number() + reader.walker(); }
+  CW_DEVICE const KeyNotes& notes(int head) const {
+    return *walk.depot.key_notes.at(walk.query_head(party, head), number());
+  }
 
   CW_DEVICE void start() {
-    const Scales scales = walk.depot.scales(party.strip.sequence, party.head);
-    factor = scales.logit();
-    per_incoming = 1 / scales.incoming;
+    units = own_rows(notes(0).units.of_row);
+    ordinary = notes(0).units.are_ordinary();
     set_out<T>(x, own, reader);
   }
 
@@ -34,62 +44,75 @@ struct KeyWalker {
     publish();
   }
 
-  CW_DEVICE void crossed(int l, const Held (&d_arrived)[kWidth]) {
+  CW_DEVICE void crossed(int l, ScaledRows<kWidth>& d_arrived) {
     const Depot& depot = walk.depot;
     const Sums sums =
         walk.matrix_of(depot.d_tile_matrices, depot.d_block_matrices, party, route.leg(l));
-    add_matrix_gradient(sums, keys, d_arrived, own.scratch);
+    const float unit = d_arrived.to_one_unit(units, peaks);
+    add_matrix_gradient(sums, keys, d_arrived.rows, unit, own.scratch);
   }
 
   CW_DEVICE void meet(int item, int /*tile*/, int head) {
-    const Notes& queries = reader.notes(item);
+    const QueryNotes& queries = reader.notes(item);
     Accumulator S;
     Accumulator dP;
     multiply_rows(S, keys, reader.vectors(item));
     multiply_rows(dP, as<T>(own.values), reader.values(item));
     const Pair gates = gate_terms(queries, head);
+    const bool both_ordinary = ordinary && queries.units.are_ordinary();
     wait_for<kWidth>(S);
-    const Accumulator P = probabilities(S, gates, queries);
+    if (!both_ordinary) S = units * (S * queries.units.of_row);
+    Accumulator P = probabilities(walk.depot.gated ? S + gates : S, queries);
+    if (!both_ordinary) P = with_top_keys(P, queries);
     wait_for(dP);
-    const Held dS = narrow<fp16>(make_tile([&](int i) {
-      return P.x[i] * (per_incoming * dP.x[i] - per_incoming * queries.delta.at_column(i));  // (P4)
-    }));
-    multiply_add(dV, narrow<T>(P), reader.values(item));
-    multiply_add(dx, dS, reader.vectors(item));
-    wait_for(dV, dx);
+    Accumulator dS =
+        make_tile([&](int i) { return P.x[i] * (dP.x[i] - queries.delta.at_column(i)); });  // (P4)
+    if (!both_ordinary) dS = zero_where_certain(dS, P) * queries.units.of_row;
+    multiply_add(dV, narrow<T>(kBoost * P), reader.values(item));
+    dx.start_adding(dS, reader.vectors(item));
+    wait_for(dV, dx.sums);
   }
 
   /// The tile's own queries add to dv only. Their logits' gradient is the other walk's to find.
   CW_DEVICE void finish(const ChunkMap& dv) {
     for (int head = 0; head < walk.other_heads(); ++head) {
       const int item = reader.take_own();
-      const Notes& queries = reader.notes(item);
-      const Accumulator S = widen(load(transposed(reader.vectors(item)[0])));
-      const Accumulator P = upper(probabilities(S, gate_terms(queries, head), queries));
-      multiply_add(dV, narrow<T>(P), reader.values(item));
+      const QueryNotes& queries = reader.notes(item);
+      const Accumulator below_peak = widen(load(transposed(reader.vectors(item)[0])));
+      const Accumulator logits =
+          make_tile([&](int i) { return below_peak.x[i] + queries.own_peak.at_column(i); });
+      const Accumulator P = upper(probabilities(logits, queries));
+      multiply_add(dV, narrow<T>(kBoost * P), reader.values(item));
       wait_for(dV);
       reader.release(item);
     }
     Operand<T> rounded[kWidth];
     narrow_rows(rounded, dV, 1 / kBoost);
     deliver(rounded, own.values, party.strip.rows(party.tile + reader.walker()), party.head, dv);
-    narrow_rows(x, dx, 1 / kBoost);
-    shelve(walk.depot.d_keys.at(party.head, number()), x, own.scratch);
+    const auto whole = dx.finish();
+    store_own_rows(*walk.depot.d_key_units.at(party.head, number()), whole.units);
+    shelve(walk.depot.d_keys.at(party.head, number()), whole.rows, own.scratch);
   }
 
   /// What the gate adds to the logits of this thread's two keys.
-  CW_DEVICE Pair gate_terms(const Notes& queries, int head) const {
+  CW_DEVICE Pair gate_terms(const QueryNotes& queries, int head) const {
     if (!walk.depot.gated) return {};
-    const Notes& keys = *walk.depot.notes.at(walk.query_head(party, head), number());
-    const auto apart = static_cast<float>(queries.before - keys.before);
-    return {apart - keys.gate.at_row(0), apart - keys.gate.at_row(2)};
+    const auto apart = static_cast<float>(queries.before - notes(head).before);
+    return {apart - notes(head).gate.at_row(0), apart - notes(head).gate.at_row(2)};
   }
 
-  CW_DEVICE Accumulator probabilities(const Accumulator& S, Pair gates,
-                                      const Notes& queries) const {
+  CW_DEVICE static Accumulator probabilities(const Accumulator& logits, const QueryNotes& queries) {
+    return make_tile([&](int i) { return fast_exp2(logits.x[i] - queries.lse.at_column(i)); });
+  }
+
+  /// A large logit is rounded otherwise here than it was for `lse`. So a query's top key takes its
+  /// weight from the queries' walk, and no other key can have more than the rest.
+  CW_DEVICE Accumulator with_top_keys(const Accumulator& P, const QueryNotes& queries) const {
+    const int first_key = kTile * (party.tile + reader.walker());
     return make_tile([&](int i) {
-      const float gate = i / 2 % 2 == 0 ? gates.first : gates.second;
-      return fast_exp2(factor * S.x[i] + (gate - queries.lse.at_column(i)));
+      const float top = queries.top_weight.at_column(i);
+      return queries.top_key[column_of(i)] == first_key + row_of(i) ? top
+                                                                    : smaller(P.x[i], 1 - top);
     });
   }
 };
@@ -97,9 +120,10 @@ struct KeyWalker {
 template <class T, int kWidth>
 struct Keys : Walk<Way::right, kWidth> {
   struct Shared {
-    Pipe<kWidth, slots_beside(kWalkers * (2 * kWidth + 1), kWidth)> pipe;
     Baggage<kWidth> baggage[kWalkers];
     Tile keys[kWalkers][kWidth];
+    PipeBeside<kWalkers * (2 * kWidth + 1), kWidth, QueryNotes> pipe;
+    WarpPeaks peaks[kWalkers];
   };
 
   ChunkMap dv;
@@ -107,8 +131,8 @@ struct Keys : Walk<Way::right, kWidth> {
   CW_DEVICE void run(Shared& shared) const {
     this->template walk<T>(shared.pipe, [&]<class R>(R& reader, const Spot& party, auto route) {
       const int i = reader.walker();
-      KeyWalker<T, kWidth, R> walker{*this,         reader, party, route, shared.baggage[i],
-                                     shared.keys[i]};
+      KeyWalker<T, kWidth, R> walker{
+          *this, reader, party, route, shared.baggage[i], shared.keys[i], shared.peaks[i]};
       walker.start();
       retrace(*this, route, reader, walker);
       walker.finish(dv);

@@ -1,6 +1,7 @@
 // PaTH's chunked passes. Both begin by moving the queries and keys to the edges of their tiles
 // and blocks, after which attention needs one more product for each leg of its route.
 #include <algorithm>
+#include <array>
 #include <cstddef>
 
 #include "cuda/common/staged.cuh"
@@ -34,8 +35,7 @@ class Layout {
  public:
   Layout(const Call& call, Arenas& arenas, bool backward) : depot(empty_depot(call, backward)) {
     depot.lse = arenas.saved.take_table<Vector>(call.shape.HV, depot.tiles);
-    kept_o =
-        take_tokens(arenas.saved, call.v, call.shape.HV, round_up(call.shape.V, 8), call.v.dtype);
+    kept_o = take_tokens(arenas.saved, call.v, call.shape.HV, call.shape.V, DType::float32);
     Arena& arena = arenas.workspace;
     const std::size_t start = arena.used();
     take_sums(call, arena);
@@ -47,18 +47,36 @@ class Layout {
   void begin(const Call& call, void* stream) const {
     fill_with_zeros(depot.tickets, zeroed_bytes_, stream);
     depot.gates.find(call, stream);
-    survey(call, depot, kept_o, stream);
     prepare_tiles(call, depot, stream);
     chain_tiles(depot, Way::right, stream);
+  }
+
+  /// Both backward walks. A deterministic call makes them twice: see totals.cuh.
+  void retrace(const Call& call, void* stream) const {
+    if (!call.options.deterministic) return walk(call, Adding::in_float32, stream);
+    walk(call, Adding::measuring, stream);
+    fill_with_zeros(depot.tickets, kTickets * sizeof *depot.tickets, stream);
+    walk(call, Adding::in_fixed_point, stream);
+    for (const auto totals : kTotals) (depot.*totals).settle(stream);
   }
 
   Depot depot;
   Tokens kept_o;
 
  private:
+  static constexpr int kTickets = 2;
+  static constexpr std::array kTotals{&Depot::d_tile_matrices, &Depot::d_block_matrices,
+                                      &Depot::d_gates};
+
+  void walk(const Call& call, Adding adding, void* stream) const {
+    Depot adding_so = depot;
+    for (const auto totals : kTotals) (adding_so.*totals).adding = adding;
+    retrace_queries(call, adding_so, kept_o, stream);
+    retrace_keys(call, adding_so, stream);
+  }
+
   void take_sums(const Call& call, Arena& arena) {
-    depot.tickets = arena.take<unsigned>(2);
-    depot.peaks = arena.take_table<Peaks>(call.shape.H, call.shape.N);
+    depot.tickets = arena.take<unsigned>(kTickets);
     if (!depot.backward) return;
     const bool exact = call.options.deterministic;
     const int matrix = depot.width * depot.width * kTile * kTile;
@@ -76,7 +94,8 @@ class Layout {
     const int tiles = depot.tiles;
     const int width = depot.width;
     depot.gates = GateSums::take(arena, call);
-    depot.notes = arena.take_table<Notes>(HQ, tiles);
+    depot.key_notes = arena.take_table<KeyNotes>(HQ, tiles);
+    depot.query_notes = arena.take_table<QueryNotes>(HQ, tiles);
     depot.queries.of_tile = shelf(HQ, tiles, width);
     depot.keys = {shelf(H, tiles, width), shelf(H, tiles, width)};
     depot.logits = shelf(HQ, tiles, 1);
@@ -89,6 +108,9 @@ class Layout {
     depot.d_queries = {shelf(HQ, tiles, width), shelf(HQ, tiles, width)};
     depot.d_keys = shelf(H, tiles, width);
     depot.d_logits = shelf(HQ, tiles, 1);
+    depot.d_query_units = arena.take_table<GradientUnits>(HQ, tiles);
+    depot.d_block_units = arena.take_table<float>(HQ, tiles);
+    depot.d_key_units = arena.take_table<Vector>(H, tiles);
     const std::int64_t most_legs = kBlockTiles + call.shape.T / kBlockTokens;
     depot.stacks = shelf(kWalkers * depot.walking_blocks(HQ, call), most_legs, width);
   }
@@ -123,9 +145,9 @@ Launches backward(const Call& call, Arenas& arenas) {
     const Call usable = stage(call, staged, stream);
     layout.begin(usable, stream);
     chain_tiles(layout.depot, Way::left, stream);
-    retrace_queries(usable, layout.depot, stream);
-    retrace_keys(usable, layout.depot, stream);
-    fold_blocks(layout.depot, stream);
+    layout.retrace(usable, stream);
+    sum_gate_gradients(usable, layout.depot, stream);
+    fold_blocks(usable, layout.depot, stream);
     finish_tiles(usable, layout.depot, stream);
     staged.copy_out(call.sequences, stream, call.dw, call.dbeta, call.dg);
   };

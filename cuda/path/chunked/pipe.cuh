@@ -10,8 +10,10 @@ namespace chunkwise::kernels::path::CW_RUNG {
 
 CW_DEVICE bool is_first_feeder() { return kFeeders == 1 || lane() == 0; }
 
-template <int kWidth, int kSlots>
+template <int kWidth, int kSlots, class NotesMet>
 struct Pipe {
+  using Notes = NotesMet;
+
   /// An item is a matrix, or a tile's vectors and then its values.
   Tile items[kSlots][2][kWidth];
   Notes notes[kSlots];
@@ -26,19 +28,24 @@ struct Pipe {
 };
 
 /// How many slots a Pipe has room for, where the block needs `other_tiles` as well.
+template <class Notes>
 constexpr int slots_beside(int other_tiles, int width) {
   constexpr int kMost = 8;
   constexpr int kBytes = kHopper ? kHopperSharedBytes : kPortableSharedBytes;
   const int slot_bytes = 2 * width * sizeof(Tile) + sizeof(Notes);
   return std::min(kMost,
-                  (kBytes - 1024 - other_tiles * static_cast<int>(sizeof(Tile))) / slot_bytes);
+                  (kBytes - 2048 - other_tiles * static_cast<int>(sizeof(Tile))) / slot_bytes);
 }
 
+/// The Pipe that fills the rest of a block's shared memory.
+template <int kOtherTiles, int kWidth, class Notes>
+using PipeBeside = Pipe<kWidth, slots_beside<Notes>(kOtherTiles, kWidth), Notes>;
+
 /// The loading end.
-template <int kWidth, int kSlots>
+template <class Pipe>
 class Writer {
  public:
-  CW_DEVICE explicit Writer(Pipe<kWidth, kSlots>& pipe) : pipe_(pipe) {}
+  CW_DEVICE explicit Writer(Pipe& pipe) : pipe_(pipe) {}
 
   CW_DEVICE void announce(const Spot& task) {
     pipe_.task_ring.wait_free(task_);
@@ -48,7 +55,8 @@ class Writer {
 
   /// An item starts with `count` images, and may have values and notes too.
   CW_DEVICE void send(const Piece* images, int count, const ChunkMap* values = nullptr,
-                      const ChunkRows& rows = {}, int head = 0, const Notes* notes = nullptr) {
+                      const ChunkRows& rows = {}, int head = 0,
+                      const Pipe::Notes* notes = nullptr) {
     const int slot = pipe_.ring.slot(item_);
     Barrier& landed = pipe_.ring.landing(item_);
     pipe_.ring.wait_free(item_);
@@ -60,15 +68,15 @@ class Writer {
   }
 
  private:
-  Pipe<kWidth, kSlots>& pipe_;
+  Pipe& pipe_;
   int item_ = 0, task_ = 0;
 };
 
 /// A walker's end. Each sees every item, and skips those that are for another alone.
-template <class T, int kWidth, int kSlots>
+template <class T, class Pipe>
 class Reader {
  public:
-  CW_DEVICE explicit Reader(Pipe<kWidth, kSlots>& pipe) : pipe_(pipe), walker_(group_index()) {}
+  CW_DEVICE explicit Reader(Pipe& pipe) : pipe_(pipe), walker_(group_index()) {}
 
   CW_DEVICE int walker() const { return walker_; }
 
@@ -114,10 +122,10 @@ class Reader {
   CW_DEVICE auto& matrix(int item) { return pipe_.items[pipe_.ring.slot(item)]; }
   CW_DEVICE auto& vectors(int item) { return matrix(item)[0]; }
   CW_DEVICE auto& values(int item) { return as<T>(matrix(item)[1]); }
-  CW_DEVICE const Notes& notes(int item) { return pipe_.notes[pipe_.ring.slot(item)]; }
+  CW_DEVICE const auto& notes(int item) { return pipe_.notes[pipe_.ring.slot(item)]; }
 
  private:
-  Pipe<kWidth, kSlots>& pipe_;
+  Pipe& pipe_;
   int walker_;
   int item_ = 0;
 };

@@ -4,21 +4,39 @@
 //     the queries at its start   Q - X Tb W        X = low(Q W')
 //     its own logits             Q K' - X E
 //     its matrix                 I - W' Tb W                            (P8), (P9)
+//
+// It also writes the tile's notes.
+#include <cmath>
+
 #include "cuda/path/chunked/steps.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 namespace {
 
+/// The unit in which a row travels: 1 if its peak is ordinary, and otherwise that of its peak.
+CW_DEVICE Pair travel_units(Pair peak_units, float largest_ordinary) {
+  constexpr float kSmallestOrdinary = 0x1p-7f;
+  const auto choose = [&](float peak) {
+    const float unit = unit_of(std::abs(peak));
+    const bool ordinary = kSmallestOrdinary <= unit && unit <= largest_ordinary;
+    return ordinary || unit == kSmallestUnit ? 1.0f : unit;
+  };
+  return {choose(peak_units.first), choose(peak_units.second)};
+}
+
 template <class T, int kWidth>
 struct PrepareTile : TileKernel {
   static constexpr int kBlocksPerSm = kWidth == 1 ? 4 : 3;
+  static constexpr float kLargestOrdinaryKey = 16;
+  static constexpr float kLargestOrdinaryQuery = 4;  ///< With the scale.
 
   struct Shared {
     Tile W[kWidth], K[kWidth], Q[kWidth];
-    Tile minus_Tb, minus_Et;
-    Tile scratch[1];
-    Vector beta;
+    Tile inverse[2];  ///< T, as a sum of two terms: see tile/inverse.cuh.
+    Tile minus_Et;
+    Vector beta, key_units;
+    Vector gates[4];  ///< Each warp's copy of KeyNotes::gate.
     Barrier landed;
   };
 
@@ -31,48 +49,50 @@ struct PrepareTile : TileKernel {
       k.load(shared.K, spot.rows(), spot.head, 0, landed);
       q.load(shared.Q, spot.rows(), first_head, 0, landed);
     });
-    const Scales scales = depot.scales(spot.strip.sequence, spot.head);
 
-    const Accumulator N = read_steps(shared.W, shared.beta, spot);
-    const Accumulator inverse = invert_unit_lower(shared.beta * N, shared.scratch);  // (P7)
-    store(shared.minus_Tb, narrow<fp16>(-1 * (inverse * shared.beta)));
-    loader.wait();
-    convert_rows<T>(shared.K, scales.k);
+    const Steps steps = read_steps(shared.W, shared.beta, spot);
+    invert_lower(shared.inverse, shared.beta * steps.N, steps.diagonal);  // (P7)
     publish();
-    move_keys(shared, spot);
     for (int r = 0; r < kWidth; ++r) find_matrix(shared, spot, r);
-    publish();  // E is whole.
+    loader.wait();
+    const Pair key_units = move_keys(shared, spot);
+    publish();  // K, its units and E are whole.
 
     for (int head = first_head; head < first_head + depot.group; ++head) {
-      if (head > first_head) loader.wait();
-      Held Q[kWidth];
-      unrolled<kWidth>(
-          [&](int c) { Q[c] = narrow<fp16>(1 / scales.q * widen(load(as<T>(shared.Q)[c]))); });
-      if (head + 1 < first_head + depot.group) {
-        loader.start([&](auto&& landed) { q.load(shared.Q, spot.rows(), head + 1, 0, landed); });
+      if (head > first_head) {
+        loader.start([&](auto&& landed) { q.load(shared.Q, spot.rows(), head, 0, landed); });
       }
-      move_queries(Q, shared, spot, head);
+      depot.key_notes.at(head, spot.number())->units.set(key_units);
+      note_gates(shared.gates[warp_in_group()], spot, head);
+      if (head > first_head) loader.wait();
+      move_queries(shared, spot, head);
     }
   }
 
-  /// Shelves rows + weights W.
-  CW_DEVICE static void step(Piece* images, const Held (&rows)[kWidth], const Held& weights,
-                             Shared& shared) {
+  /// -left T, or -left T'.
+  template <bool kTransposed = false>
+  CW_DEVICE static Accumulator minus_solved(const auto& left, const Shared& shared) {
+    Accumulator sum;
+    unrolled<2>([&](int t) {
+      if constexpr (kTransposed) {
+        multiply(sum, left, transposed(shared.inverse[t]), t > 0);
+      } else {
+        multiply(sum, left, shared.inverse[t], t > 0);
+      }
+    });
+    wait_for(sum);
+    return -1 * sum;
+  }
+
+  /// Shelves factors (rows + weights W).
+  CW_DEVICE static void step(Piece* images, Pair factors, const Held (&rows)[kWidth],
+                             const Held& weights, Shared& shared, Tile& scratch) {
     unrolled<kWidth>([&](int c) {
       Accumulator moved = widen(rows[c]);
       multiply_add(moved, weights, shared.W[c]);
       wait_for(moved);
-      shelve(images + c * kTilePieces, narrow<fp16>(moved), shared.scratch[0]);
+      shelve(images + c * kTilePieces, narrow<fp16>(factors * moved), scratch);
     });
-  }
-
-  CW_DEVICE void move_keys(Shared& shared, const Spot& spot) const {
-    Held K[kWidth];
-    load_rows(K, shared.K);
-    const Held Yt = narrow<fp16>(strictly_up(row_products(K, shared.W)));
-    const Held minus_Et = narrow<fp16>(product(Yt, transposed(shared.minus_Tb)));
-    store(shared.minus_Et, minus_Et);
-    step(depot.keys.of_tile.at(spot.head, spot.number()), K, minus_Et, shared);
   }
 
   /// The rows of the identity, moved like queries that come after the whole tile.
@@ -81,22 +101,72 @@ struct PrepareTile : TileKernel {
     Held rows[kWidth];
     identity_rows(exact, r);
     narrow_rows(rows, exact);
-    const Held weights = narrow<fp16>(product(transposed(shared.W[r]), shared.minus_Tb));
+    const Held weights = narrow<fp16>(minus_solved(transposed(shared.W[r]), shared) * shared.beta);
     Piece* const matrix = depot.tile_matrices.at(spot.head, spot.number());
-    step(matrix + r * kWidth * kTilePieces, rows, weights, shared);
+    step(matrix + r * kWidth * kTilePieces, {1, 1}, rows, weights, shared, shared.minus_Et);
   }
 
-  CW_DEVICE void move_queries(const Held (&Q)[kWidth], Shared& shared, const Spot& spot,
-                              int head) const {
-    const Held X = narrow<fp16>(low(row_products(Q, shared.W)));
+  /// Returns the units in which they travel.
+  CW_DEVICE Pair move_keys(Shared& shared, const Spot& spot) const {
+    const auto K = read_rows<T>(shared.K);
+    store_rows(shared.K, K.rows);
+    store_own_rows(shared.key_units, K.units);
+    const Held Yt_beta = narrow<fp16>(strictly_up(row_products(K.rows, shared.W)) * shared.beta);
+    const Held minus_Et = narrow<fp16>(minus_solved</*kTransposed=*/true>(Yt_beta, shared));
+    const Pair units = travel_units(K.units, kLargestOrdinaryKey);
+    step(depot.keys.of_tile.at(spot.head, spot.number()), K.units * per(units), K.rows, minus_Et,
+         shared, shared.minus_Et);
+    store(shared.minus_Et, minus_Et);
+    return units;
+  }
+
+  CW_DEVICE void note_gates(Vector& own_copy, const Spot& spot, int head) const {
+    const ChunkRows rows = spot.rows();
+    const auto sum_at = [&](int row) {
+      return depot.gates.get(rows.batch, rows.first + smaller(row, rows.count - 1), head);
+    };
+    const double before = spot.tile > 0 ? sum_at(-1) : 0.0;
+    const Pair gate{static_cast<float>(sum_at(2 * lane()) - before),
+                    static_cast<float>(sum_at(2 * lane() + 1) - before)};
+    own_copy.pairs[lane()] = gate;
+    sync_warp();
+    if (warp_in_group() > 0) return;
+    KeyNotes& notes = *depot.key_notes.at(head, spot.number());
+    notes.gate.pairs[lane()] = gate;
+    if (lane() == 0) notes.before = depot.query_notes.at(head, spot.number())->before = before;
+  }
+
+  CW_DEVICE void move_queries(Shared& shared, const Spot& spot, int head) const {
+    QueryNotes& notes = *depot.query_notes.at(head, spot.number());
+    Tile& scratch = shared.Q[0];
+    const auto Q = read_rows<T>(shared.Q);
+    const Pair scales = depot.scale_to_base_two() * Q.units;
+    const Held X = narrow<fp16>(low(row_products(Q.rows, shared.W)));
     Accumulator A;
-    Accumulator minus_F;
-    multiply_rows(A, Q, shared.K);
+    multiply_rows(A, Q.rows, shared.K);
     multiply_add(A, X, transposed(shared.minus_Et));
-    multiply(minus_F, X, shared.minus_Tb);
-    wait_for(A, minus_F);
-    shelve(depot.logits.at(head, spot.number()), narrow<fp16>(low(A)), shared.scratch[0]);
-    step(depot.queries.of_tile.at(head, spot.number()), Q, narrow<fp16>(minus_F), shared);
+    wait_for(A);
+    const Accumulator logits = logits_below_peak(scales * (A * shared.key_units), shared, notes);
+    shelve(depot.logits.at(head, spot.number()), narrow<fp16>(logits), scratch);
+
+    const Held minus_F = narrow<fp16>(minus_solved(X, shared) * shared.beta);
+    const Pair units = travel_units(scales, kLargestOrdinaryQuery);
+    notes.units.set(units);
+    step(depot.queries.of_tile.at(head, spot.number()), scales * per(units), Q.rows, minus_F,
+         shared, scratch);
+  }
+
+  /// Adds the gate, masks, and takes each row's largest logit from it. In float16 the logits that
+  /// matter then keep their digits, however large they were.
+  CW_DEVICE static Accumulator logits_below_peak(const Accumulator& products, const Shared& shared,
+                                                 QueryNotes& notes) {
+    const Vector& gate = shared.gates[warp_in_group()];
+    const Accumulator logits =
+        lower(make_tile([&](int i) { return products.x[i] - gate.at_column(i); }),
+              /*with_diagonal=*/true, -INFINITY);
+    const Pair peaks = row_maxima(logits);
+    store_own_rows(notes.own_peak, peaks);
+    return logits - peaks;
   }
 };
 

@@ -1,6 +1,8 @@
 // The backward walk of the queries. It finds their gradients at the start of their tile and of
 // their block, the gradient of the tile's own logits, and that of the gate's running sum.
 #include "cuda/common/running_sums.cuh"
+#include "cuda/path/chunked/floats.cuh"
+#include "cuda/path/chunked/logits.cuh"
 #include "cuda/path/chunked/retrace.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/sums.cuh"
@@ -15,84 +17,113 @@ struct QueryWalker {
   const Spot& party;
   const Route<Way::left>& route;
   Baggage<kWidth>& own;
+  WarpPeaks& peaks;
 
   Held x[kWidth]{};
-  Accumulator dx[kWidth]{};
+  RowGradients<kWidth> dx{};
   RowSums d_gate{};
-  float factor = 0, per_incoming = 0;
-  float lse[2]{}, delta[2]{};  ///< Of this thread's two rows.
-  double before = 0;
+  OwnQueries queries{};
+  Pair lse{}, delta{};
 
   CW_DEVICE int number() const { return party.number() + reader.walker(); }
+  CW_DEVICE QueryNotes& notes() const { return *depot.query_notes.at(party.head, number()); }
 
-  CW_DEVICE void start() {
-    const Scales scales = depot.scales(party.strip.sequence, party.head / depot.group);
-    const Notes& notes = *depot.notes.at(party.head, number());
-    factor = scales.logit();
-    per_incoming = 1 / scales.incoming;
-    unrolled<2>([&](int h) {
-      lse[h] = notes.lse.at_row(2 * h);
-      delta[h] = per_incoming * notes.delta.at_row(2 * h);
-    });
-    if (depot.gated) before = notes.before;
+  CW_DEVICE void start(const FloatTiles& kept_o) {
+    Accumulator O[kWidth];
+    const ChunkRows rows = party.strip.rows(party.tile + reader.walker());
+    unrolled<kWidth>([&](int c) { O[c] = kept_o.read(rows, party.head, c); });
+    queries = OwnQueries::of(notes());
+    lse = own_rows(*depot.lse.at(party.head, number()));
     set_out<T>(x, own, reader);
+
+    RowSums dO_dot_O;
+    unrolled<kWidth>([&](int c) { dO_dot_O.add(widen(load(as<T>(own.values)[c])) * O[c]); });
+    delta = dO_dot_O.own();
+    store_own_rows(notes().lse, lse);
+    store_own_rows(notes().delta, delta);
+    for_own_rows({}, [&](int row, float /*unused*/) {
+      notes().top_weight[row] = 0;
+      notes().top_key[row] = -1;
+    });
   }
 
   CW_DEVICE void arrive() {}
 
-  CW_DEVICE void crossed(int l, const Held (&d_arrived)[kWidth]) {
+  CW_DEVICE void crossed(int l, ScaledRows<kWidth>& d_arrived) {
     if (l + 1 != route.tile_legs()) return;
-    shelve(depot.d_queries.of_block.at(party.head, number()), d_arrived, own.scratch);
+    const float unit = d_arrived.to_one_unit(queries.units, peaks);
+    if (thread_index() % kGroup == 0) *depot.d_block_units.at(party.head, number()) = unit;
+    shelve(depot.d_queries.of_block.at(party.head, number()), d_arrived.rows, own.scratch);
   }
 
   CW_DEVICE void meet(int item, int tile, int /*head*/) {
+    const KeyNotes& keys = reader.notes(item);
     Accumulator S;
     Accumulator dP;
     multiply_rows(S, x, reader.vectors(item));
     multiply_rows(dP, as<T>(own.values), reader.values(item));
+    const bool ordinary = queries.are_ordinary_with(keys);
     wait_for<kWidth>(S);
-    const Accumulator P = probabilities(S, reader.notes(item));
+    queries.to_logits(S, keys, depot.gated);
+    const Accumulator P = probabilities(S);
     wait_for(dP);
-    const Accumulator dS = through_softmax(P, dP);
-    multiply_add(dx, narrow<fp16>(dS), reader.vectors(item));
+    Accumulator dS = P * (dP - delta);  // (P4)
+    if (!ordinary) {
+      note_top_keys(P, tile);
+      dS = zero_where_certain(dS, P);
+    }
     if (depot.gated) add_to_gates(dS, tile);
-    wait_for(dx);
+    if (!ordinary) dS = dS * keys.units.of_row;
+    dx.start_adding(dS, reader.vectors(item));
+    wait_for(dx.sums);
   }
 
   CW_DEVICE void finish() {
+    const Pair own_peak = own_rows(notes().own_peak);
     const int item = reader.take_own();
-    const Accumulator P = probabilities(widen(load(reader.vectors(item)[0])), reader.notes(item));
+    const Accumulator P = probabilities(own_logits(reader.vectors(item)[0], own_peak));
     const Accumulator dP = row_products(as<T>(own.values), reader.values(item));
-    const Accumulator dS = low(through_softmax(P, dP));
+    const Accumulator dS = low(zero_where_certain(P * (dP - delta), P));  // (P4)
+    const Pair peaks_with_keys = own_peaks(dS * reader.notes(item).units.of_row);
     reader.release_after_loads(item);
-    shelve(depot.d_logits.at(party.head, number()), narrow<fp16>(1 / kBoost * dS), own.scratch);
-    narrow_rows(x, dx, 1 / kBoost);
-    shelve(depot.d_queries.of_tile.at(party.head, number()), x, own.scratch);
+
+    // A row's small entries are all that the keys which it slights get from it, so its peak goes to
+    // the top of float16's range.
+    constexpr float kHeadroom = 0x1p-14f;
+    GradientUnits& units = *depot.d_query_units.at(party.head, number());
+    const Pair logit_units = unit_of(kHeadroom * row_peaks(own_peaks(dS)));
+    store_own_rows(units.of_logits, logit_units);
+    shelve(depot.d_logits.at(party.head, number()), narrow<fp16>(per(logit_units) * dS),
+           own.scratch);
+    const auto whole = dx.finish(peaks_with_keys);
+    store_own_rows(units.of_vectors, whole.units);
+    shelve(depot.d_queries.of_tile.at(party.head, number()), whole.rows, own.scratch);
     if (!depot.gated) return;
 
     add_to_gates(strictly_low(dS), party.tile + reader.walker());
-    const Accumulator sums = d_gate.in_every_column();
-    unrolled<2>([&](int h) {
-      if (lane() % 4 == 0) depot.d_gates.at(party.head, number()).add(row_of(2 * h), sums.x[2 * h]);
+    for_own_rows(d_gate.own(),
+                 [&](int row, float sum) { depot.d_gates.at(party.head, number()).add(row, sum); });
+  }
+
+  CW_DEVICE Accumulator probabilities(const Accumulator& logits) const {
+    const Accumulator exponents = logits - lse;
+    return make_tile([&](int i) { return fast_exp2(exponents.x[i]); });
+  }
+
+  /// The keys' walk moves other vectors, and so rounds otherwise. If logits are large, it could not
+  /// find the weight of a query's top key by itself.
+  CW_DEVICE void note_top_keys(const Accumulator& P, int tile) const {
+    const Pair weights = row_maxima(P);
+    if (!any_lane(weights.first > 0.5f || weights.second > 0.5f)) return;
+    const Accumulator gaps = P - weights;
+    const Pair columns = row_maxima(
+        make_tile([&](int i) { return gaps.x[i] == 0 ? static_cast<float>(column_of(i)) : 0.0f; }));
+    for_own_rows(weights, [&](int row, float weight) {
+      if (weight <= 0.5f) return;
+      const float column = row == row_of(0) ? columns.first : columns.second;
+      notes().top_weight[row] = weight;
+      notes().top_key[row] = kTile * tile + static_cast<int>(column);
     });
-  }
-
-  CW_DEVICE Accumulator probabilities(const Accumulator& S, const Notes& keys) const {
-    Accumulator logits;
-    if (depot.gated) {
-      const auto apart = static_cast<float>(before - keys.before);
-      logits = make_tile([&](int i) {
-        return factor * S.x[i] + ((apart - lse[i / 2 % 2]) - keys.gate.at_column(i));
-      });
-    } else {
-      logits = make_tile([&](int i) { return factor * S.x[i] - lse[i / 2 % 2]; });
-    }
-    return make_tile([&](int i) { return fast_exp2(logits.x[i]); });
-  }
-
-  /// (P4)
-  CW_DEVICE Accumulator through_softmax(const Accumulator& P, const Accumulator& dP) const {
-    return make_tile([&](int i) { return P.x[i] * (per_incoming * dP.x[i] - delta[i / 2 % 2]); });
   }
 
   /// A logit has G of its query less G of its key. A row's sum is zero but for rounding, and yet is
@@ -109,15 +140,19 @@ struct QueryWalker {
 template <class T, int kWidth>
 struct Queries : Walk<Way::left, kWidth> {
   struct Shared {
-    Pipe<kWidth, slots_beside(kWalkers*(kWidth + 1), kWidth)> pipe;
     Baggage<kWidth> baggage[kWalkers];
+    PipeBeside<kWalkers*(kWidth + 1), kWidth, KeyNotes> pipe;
+    WarpPeaks peaks[kWalkers];
   };
+
+  FloatTiles kept_o;
 
   CW_DEVICE void run(Shared& shared) const {
     this->template walk<T>(shared.pipe, [&]<class R>(R& reader, const Spot& party, auto route) {
-      QueryWalker<T, kWidth, R> walker{this->depot, reader, party, route,
-                                       shared.baggage[reader.walker()]};
-      walker.start();
+      const int i = reader.walker();
+      QueryWalker<T, kWidth, R> walker{this->depot,       reader,         party, route,
+                                       shared.baggage[i], shared.peaks[i]};
+      walker.start(kept_o);
       retrace(*this, route, reader, walker);
       walker.finish();
     });
@@ -133,23 +168,25 @@ struct GateGradient {
 
   CW_DEVICE double get(const Position& at) const {
     const std::int64_t first_tile = 2 * depot.sequences.first_chunk<kPairTokens>(at.sequence);
-    return depot.d_gates.at(at.head, first_tile + at.index / kTile).get(at.index % kTile);
+    return depot.d_gates.at(at.head, first_tile + at.index / kTile).floats[at.index % kTile];
   }
 
   /// The first token's gate is in no logit.
   CW_DEVICE void set(const Position& at, double /*without*/, double with) const {
-    const float unit = depot.scales(at.sequence, static_cast<int>(at.head) / depot.group).dg();
-    at.set(dg, 0, at.index > 0 ? unit * static_cast<float>(with / kBoost) : 0.0f);
+    at.set(dg, 0, at.index > 0 ? depot.scale * static_cast<float>(with) : 0.0f);
   }
 };
 
 }  // namespace
 
-void retrace_queries(const Call& call, const Depot& depot, void* stream) {
+void retrace_queries(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Queries<T, kWidth>{{depot, ChunkMap(call.d_o), ChunkMap(call.v)}},
+    launch(Queries<T, kWidth>{{depot, ChunkMap(call.d_o), ChunkMap(call.v)}, FloatTiles(kept_o)},
            depot.walking_blocks(depot.query_heads(), call), stream);
   });
+}
+
+void sum_gate_gradients(const Call& call, const Depot& depot, void* stream) {
   if (!depot.gated) return;
   find_running_sums(GateGradient{depot, call.dg}, call.sequences, depot.query_heads(), stream);
 }

@@ -45,6 +45,54 @@ struct Baggage {
   Tile scratch;
 };
 
+/// The gradient of a walker's rows. It is a sum of products whose left factors, the gradients of
+/// logits, may have any size. So each row has a unit, which grows when a term would not fit.
+template <int kWidth>
+struct RowGradients {
+  Accumulator sums[kWidth]{};
+  Pair units{kSmallestUnit, kSmallestUnit};
+
+  /// Starts sums += terms vectors.
+  CW_DEVICE void start_adding(const Accumulator& terms, const Tile (&vectors)[kWidth]) {
+    constexpr float kLargestTerm = 0x1p15f;
+    const Pair peaks = own_peaks(terms);
+    if (any_lane(peaks.first > kLargestTerm * units.first ||
+                 peaks.second > kLargestTerm * units.second)) {
+      constexpr float kNewPeak = 16;  // Room for larger terms, and digits for smaller ones.
+      const Pair grown = max_of(units, unit_of(1 / kNewPeak * row_peaks(peaks)));
+      rescale(units * per(grown));
+      units = grown;
+    }
+    multiply_add(sums, narrow<fp16>(per(units) * terms), vectors);
+  }
+
+  /// Takes the gradient back across a matrix, and returns what it was beyond it. (P13)
+  template <Way kWay>
+  CW_DEVICE ScaledRows<kWidth> cross(const Tile (*M)[kWidth]) {
+    auto beyond = ScaledRows<kWidth>::of(sums);
+    times_matrix<kWay>(sums, beyond.rows, M);
+    rescale(beyond.units);
+    beyond.units = beyond.units * units;
+    return beyond;
+  }
+
+  /// The whole gradient, in units that also suit numbers up to `least_peaks`.
+  CW_DEVICE ScaledRows<kWidth> finish(Pair least_peaks = {}) {
+    rescale(units);
+    return ScaledRows<kWidth>::of(sums, least_peaks);
+  }
+
+  CW_DEVICE void rescale(Pair factors) {
+    unrolled<kWidth>([&](int c) { sums[c] = factors * sums[c]; });
+  }
+};
+
+/// Where one key has all of a query's attention, the gradient of its logit is zero. But do'v less
+/// do'o is only nearly so, and a large token would magnify the rest without limit.
+CW_DEVICE Accumulator zero_where_certain(const Accumulator& dS, const Accumulator& P) {
+  return make_tile([&](int i) { return P.x[i] == 1 ? 0.0f : dS.x[i]; });
+}
+
 /// Takes a walker's own tile from the pipe.
 template <class T, int kWidth, class Reader>
 CW_DEVICE void set_out(Held (&x)[kWidth], Baggage<kWidth>& own, Reader& reader) {
@@ -63,8 +111,6 @@ CW_DEVICE void set_out(Held (&x)[kWidth], Baggage<kWidth>& own, Reader& reader) 
 ///     walker.arrive()                   when x is right for the next leg,
 ///     walker.crossed(leg, d_arrived)    with the gradient that x had beyond that leg's matrix,
 ///     walker.meet(item, tile, i)        for each tile and head of the leg, to add to `walker.dx`.
-///
-/// dx is kBoost times the gradient.
 template <Way kWay, int kWidth, class Reader, class Walker>
 CW_DEVICE void retrace(const Walk<kWay, kWidth>& walk, const Route<kWay>& route, Reader& reader,
                        Walker& walker) {
@@ -85,13 +131,10 @@ CW_DEVICE void retrace(const Walk<kWay, kWidth>& walk, const Route<kWay>& route,
 
   for (int l = last; l >= first; --l) {
     if (l < last) {  // Horner's rule. (P13)
-      Held d_arrived[kWidth];
       stack.get(l, walker.x);
-      narrow_rows(d_arrived, walker.dx, 1 / kBoost);
       const int item = reader.take();
-      times_matrix<kHome>(walker.dx, d_arrived, reader.matrix(item));
+      auto d_arrived = walker.dx.template cross<kHome>(reader.matrix(item));
       reader.release(item);
-      unrolled<kWidth>([&](int c) { walker.dx[c] = kBoost * walker.dx[c]; });
       walker.arrive();
       walker.crossed(l, d_arrived);
     }

@@ -1,6 +1,8 @@
 // 64 queries or keys, kWidth tiles wide, as a warpgroup moves and multiplies them.
 #pragma once
 
+#include <cmath>
+
 #include "cuda/path/chunked/depot.cuh"
 #include "cuda/tile/products.cuh"
 
@@ -43,11 +45,52 @@ CW_DEVICE void identity_rows(Accumulator (&x)[kWidth], int r) {
   unrolled<kWidth>([&](int c) { x[c] = identity(c == r ? 1.0f : 0.0f); });
 }
 
-/// Converts the caller's q or k, where it lies, to the kernels' type and unit.
+/// Adds one number to each of this thread's two rows, or subtracts it.
+CW_DEVICE Accumulator operator+(const Accumulator& tile, Pair terms) {
+  return make_tile(
+      [&](int i) { return tile.x[i] + (i / 2 % 2 == 0 ? terms.first : terms.second); });
+}
+
+CW_DEVICE Accumulator operator-(const Accumulator& tile, Pair terms) { return tile + -1 * terms; }
+
+/// The largest element in each of this thread's two rows.
+CW_DEVICE Pair row_maxima(const Accumulator& tile) {
+  float own[] = {tile.x[0], tile.x[2]};
+  for_each_element([&](int i) { own[i / 2 % 2] = std::fmax(own[i / 2 % 2], tile.x[i]); });
+  return row_peaks({own[0], own[1]});
+}
+
+/// Rows in float16, each with a unit of its own.
+template <int kWidth>
+struct ScaledRows {
+  Held rows[kWidth];
+  Pair units;
+
+  /// Each row's peak comes to lie between 1 and 2, unless `least_peaks` is larger.
+  CW_DEVICE static ScaledRows of(const Accumulator (&exact)[kWidth], Pair least_peaks = {}) {
+    ScaledRows scaled;
+    scaled.units = unit_of(row_peaks(max_of(own_peaks(exact), least_peaks)));
+    unrolled<kWidth>([&](int c) { scaled.rows[c] = narrow<fp16>(per(scaled.units) * exact[c]); });
+    return scaled;
+  }
+
+  /// For a sum over the rows, by a whole warpgroup. Multiplies them by `weights`, and gives all the
+  /// same unit, which it returns.
+  CW_DEVICE float to_one_unit(Pair weights, WarpPeaks& peaks) {
+    const float unit = unit_of(group_peak(weights * units, peaks));
+    const Pair factors = per(unit) * (weights * units);
+    unrolled<kWidth>([&](int c) { rows[c] = narrow<fp16>(factors * widen(rows[c])); });
+    units = {unit, unit};
+    return unit;
+  }
+};
+
+/// The caller's q or k, from where it landed.
 template <class T, int kWidth>
-CW_DEVICE void convert_rows(Tile (&tiles)[kWidth], float unit) {
-  unrolled<kWidth>(
-      [&](int c) { store(tiles[c], narrow<fp16>(1 / unit * widen(load(as<T>(tiles)[c])))); });
+CW_DEVICE ScaledRows<kWidth> read_rows(Tile (&tiles)[kWidth]) {
+  Accumulator exact[kWidth];
+  unrolled<kWidth>([&](int c) { exact[c] = widen(load(as<T>(tiles)[c])); });
+  return ScaledRows<kWidth>::of(exact);
 }
 
 /// sums = x M going left, and x M' going right.
@@ -74,10 +117,11 @@ CW_DEVICE void carry(Held (&x)[kWidth], const Tile (*M)[kWidth]) {
   narrow_rows(x, moved);
 }
 
-/// Keys were carried across M, and this is the gradient of what arrived. Adds that of M'.
+/// Keys were carried across M, and this is the gradient of what arrived, in `unit`. Adds
+/// that of M'.
 template <int kWidth>
 CW_DEVICE void add_matrix_gradient(const Sums& sums, const Tile (&keys)[kWidth],
-                                   const Held (&d_arrived)[kWidth], Tile& scratch) {
+                                   const Held (&d_arrived)[kWidth], float unit, Tile& scratch) {
   unrolled<kWidth>([&](int c) {
     if (c > 0) sync_group();  // The scratch is free.
     store(scratch, d_arrived[c]);
@@ -86,7 +130,7 @@ CW_DEVICE void add_matrix_gradient(const Sums& sums, const Tile (&keys)[kWidth],
       Accumulator term;
       multiply(term, transposed(keys[r]), scratch);
       wait_for(term);
-      sums.add_tile(r * kWidth + c, term);
+      sums.add_tile(r * kWidth + c, unit * term);
     });
   });
 }
@@ -112,15 +156,15 @@ CW_DEVICE void shelve(Piece* images, const Held (&x)[kWidth], Tile& scratch) {
   unrolled<kWidth>([&](int c) { shelve(images + c * kTilePieces, x[c], scratch); });
 }
 
-/// Writes a warpgroup's result to the caller's tensors, through tiles that it has finished with.
-template <class T, int kWidth, class... Maps>
+/// Writes a warpgroup's result to the caller's tensor, through tiles that it has finished with.
+template <class T, int kWidth>
 CW_DEVICE void deliver(const Operand<T> (&x)[kWidth], Tile (&tiles)[kWidth], const ChunkRows& rows,
-                       int head, const Maps&... maps) {
+                       int head, const ChunkMap& map) {
   sync_group();
   store_rows(as<T>(tiles), x);
   publish();
   if (!is_storer()) return;
-  (maps.store(tiles, rows, head, 0), ...);
+  map.store(tiles, rows, head, 0);
   wait_for_stores();
 }
 

@@ -5,8 +5,17 @@
 #include "cuda/path/chunked/floats.cuh"
 #include "cuda/path/chunked/rows.cuh"
 #include "cuda/tile/inverse.cuh"
+#include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
+
+/// What invert_lower() needs, but for beta.
+struct Steps {
+  Accumulator N;  ///< -W W'.
+  /// Each w's squared length in float16, over its true one. That takes the rounding out of
+  /// beta w'w, where it could carry a step past 2 and make it lengthen the keys.
+  Pair diagonal;
+};
 
 /// A kernel whose block is one warpgroup, and takes one tile of one key head.
 struct TileKernel {
@@ -26,15 +35,25 @@ struct TileKernel {
                          block_index() % depot.key_heads);
   }
 
-  /// Fills W and the strengths, and returns -slow(W W').
+  /// Fills W and the strengths.
   template <int kWidth>
-  CW_DEVICE Accumulator read_steps(Tile (&W)[kWidth], Vector& strengths, const Spot& spot) const {
+  CW_DEVICE Steps read_steps(Tile (&W)[kWidth], Vector& strengths, const Spot& spot) const {
     Accumulator directions[kWidth];
     unrolled<kWidth>([&](int c) { directions[c] = w.read(spot.rows(), spot.head, c); });
     if (warp_in_group() == 0) strengths.pairs[lane()] = read_scalars(beta, spot.rows(), spot.head);
     unrolled<kWidth>([&](int c) { store(W[c], narrow<fp16>(directions[c])); });
+    RowSums squares;
+    unrolled<kWidth>([&](int c) { squares.add(directions[c] * directions[c]); });
     publish();
-    return strictly_low(-1 * row_products(W, W));
+    const Accumulator products = row_products(W, W);
+    const auto ratio = [](float rounded, float exact) {
+      constexpr float kFloor = 1e-3f;  // Under this, a step is far too weak to matter.
+      return (rounded + kFloor) * fast_reciprocal(exact + kFloor);
+    };
+    const Pair rounded = diagonal_of(products);
+    const Pair exact = squares.own();
+    return {-1 * products,
+            {ratio(rounded.first, exact.first), ratio(rounded.second, exact.second)}};
   }
 };
 

@@ -1,86 +1,95 @@
 // Sums in global memory that many blocks add to, in no fixed order.
 //
-// They are float32, unless the call must be deterministic. Then they are 64-bit fixed-point
-// numbers, whose sum does not depend on the order. The units of scales.cuh make them fit.
+// A deterministic call adds them as 64-bit fixed-point numbers, whose sum does not depend on the
+// order. Each sum then needs a unit that suits its terms, so the kernels that add run twice: first
+// to find each sum's largest term, and then to add.
 #pragma once
 
 #include <cmath>
-#include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 #include "cuda/common/workspace.hpp"
-#include "cuda/tile/registers.cuh"
+#include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 
 using namespace tile;
 
+/// What adding a term does.
+enum class Adding : std::uint8_t {
+  in_float32,      ///< It adds to the float.
+  measuring,       ///< It raises the float to the term's magnitude.
+  in_fixed_point,  ///< It adds to the fixed-point number, in the unit that follows from the float.
+};
+
 /// A run of sums: single ones, or tiles of them.
-class Sums {
- public:
-  CW_DEVICE Sums(void* data, bool exact) : data_(data), exact_(exact) {}
+struct Sums {
+  /// The largest term is this many steps of a fixed-point number. 2^30 such terms still fit.
+  static constexpr float kSteps = 0x1p32f;
+
+  float* floats;
+  std::int64_t* fixed;
+  Adding adding;
 
   CW_DEVICE void add(int i, float term) const {
-    exact_ ? add_to(fixed() + i, to_fixed(term)) : add_to(floats() + i, term);
+    if (adding == Adding::in_float32) return add_to(floats + i, term);
+    if (adding == Adding::measuring)
+      return raise_to(floats + i, std::isfinite(term) ? std::abs(term) : INFINITY);
+    add_to(fixed + i, std::llrint(term * per(unit_of(floats[i])) * kSteps));
   }
 
-  CW_DEVICE float get(int i) const { return exact_ ? from_fixed(fixed()[i]) : floats()[i]; }
+  /// Replaces the float by the fixed-point sum.
+  CW_DEVICE void settle(std::int64_t i) const {
+    const float largest = floats[i];
+    floats[i] = largest < INFINITY ? static_cast<float>(fixed[i]) / kSteps * unit_of(largest) : NAN;
+  }
 
-  /// Tiles are laid out so that neighbouring threads have neighbouring addresses.
   CW_DEVICE void add_tile(int tile, const Accumulator& terms) const {
-    if (exact_) {
-      auto* const sums = own<std::int64_t>(tile);
-      for_each_element([&](int i) { add_to(sums + i * kGroup, to_fixed(terms.x[i])); });
-    } else {
-      auto* const sums = own<Quad>(tile);
-      unrolled<8>([&](int j) {
-        const float* const x = terms.x + 4 * j;
-        add_to(sums + j * kGroup, {{x[0], x[1], x[2], x[3]}});
-      });
-    }
+    if (adding != Adding::in_float32)
+      return for_each_element([&](int i) { add(place(tile, i), terms.x[i]); });
+    unrolled<8>([&](int j) {
+      const float* const x = terms.x + 4 * j;
+      add_to(&quad(tile, j), {{x[0], x[1], x[2], x[3]}});
+    });
   }
 
   CW_DEVICE Accumulator get_tile(int tile) const {
-    if (exact_) {
-      const auto* const sums = own<std::int64_t>(tile);
-      return make_tile([&](int i) { return from_fixed(sums[i * kGroup]); });
-    }
-    Quad quad[8];
-    unrolled<8>([&](int j) { quad[j] = own<Quad>(tile)[j * kGroup]; });
-    return make_tile([&](int i) { return quad[i / 4].x[i % 4]; });
+    Quad own[8];
+    unrolled<8>([&](int j) { own[j] = quad(tile, j); });
+    return make_tile([&](int i) { return own[i / 4].x[i % 4]; });
   }
 
  private:
-  static constexpr float kFixedOne = 1 << 30;
-
-  CW_DEVICE static std::int64_t to_fixed(float x) { return std::llrint(x * kFixedOne); }
-  CW_DEVICE static float from_fixed(std::int64_t x) { return static_cast<float>(x) / kFixedOne; }
-
-  CW_DEVICE float* floats() const { return static_cast<float*>(data_); }
-  CW_DEVICE std::int64_t* fixed() const { return static_cast<std::int64_t*>(data_); }
-
-  /// This thread's first Unit of a tile.
-  template <class Unit>
-  CW_DEVICE Unit* own(int tile) const {
-    constexpr int kUnits = std::is_same_v<Unit, Quad> ? kTile * kTile / 4 : kTile * kTile;
-    return static_cast<Unit*>(data_) + thread_index() % kGroup + tile * kUnits;
+  /// Of a thread's element i. Neighbouring threads have neighbouring Quads.
+  CW_DEVICE static int place(int tile, int i) {
+    return tile * kTile * kTile + 4 * (i / 4 * kGroup + thread_index() % kGroup) + i % 4;
   }
 
-  void* data_;
-  bool exact_;
+  CW_DEVICE Quad& quad(int tile, int j) const {
+    return *reinterpret_cast<Quad*>(floats + place(tile, 4 * j));
+  }
 };
 
-/// A run of sums for each head and entry.
+/// A run of sums for each head and entry. All start as zeros.
 struct Totals {
-  Table<std::byte> bytes{};
-  bool exact = false;
+  Table<float> floats{};
+  Table<std::int64_t> fixed{};  ///< Empty unless the call is deterministic.
+  std::int64_t count = 0;
+  Adding adding = Adding::in_float32;
 
-  static Totals take(Arena& arena, std::int64_t heads, std::int64_t entries, int sums, bool exact) {
-    return {arena.take_table<std::byte>(heads, entries, sums * (exact ? 8 : 4)), exact};
+  static Totals take(Arena& arena, std::int64_t heads, std::int64_t entries, int sums,
+                     bool deterministic) {
+    return {arena.take_table<float>(heads, entries, sums),
+            arena.take_table<std::int64_t>(heads, entries, deterministic ? sums : 0),
+            heads * entries * sums};
   }
 
-  CW_DEVICE Sums at(int head, int entry) const { return {bytes.at(head, entry), exact}; }
+  CW_DEVICE Sums at(int head, int entry) const {
+    return {floats.at(head, entry), fixed.at(head, entry), adding};
+  }
+
+  /// Sums::settle() for all of them.
+  void settle(void* stream) const;
 };
 
 }  // namespace chunkwise::kernels::path::CW_RUNG

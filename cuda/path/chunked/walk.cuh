@@ -32,8 +32,8 @@ struct Walk {
   }
 
   /// Runs the block. A walker calls f(reader, its party, their route) for each task.
-  template <class T, int kSlots, class Function>
-  CW_DEVICE void walk(Pipe<kWidth, kSlots>& pipe, const Function& f) const {
+  template <class T, class Pipe, class Function>
+  CW_DEVICE void walk(Pipe& pipe, const Function& f) const {
     if (thread_index() == 0) pipe.init();
     sync_block();
     if (group_index() == kWalkers) {
@@ -41,7 +41,7 @@ struct Walk {
       if (warp_role() == 0 && is_feeder()) feed(Writer(pipe));
     } else {
       if constexpr (kHopper) set_registers<Walk, 232>();
-      Reader<T, kWidth, kSlots> reader(pipe);
+      Reader<T, Pipe> reader(pipe);
       reader.for_each_task([&](const Spot& party) {
         f(reader, party, Route<kWay>(shuffle(party.tile, 0), shuffle(party.strip.tiles, 0)));
       });
@@ -131,10 +131,10 @@ struct Walk {
   template <class Writer>
   CW_DEVICE void send_other(Writer& writer, const Piece* images, int count, const Spot& party,
                             int tile, int i) const {
-    const Notes* const notes = depot.notes.at(query_head(party, i), party.strip.first_tile + tile);
+    const auto& notes = depot.template notes_met<kWay>();
     writer.send(images, count, &other_values, party.strip.rows(tile),
                 kQueries ? key_head(party) : query_head(party, i),
-                depot.gated || !kQueries ? notes : nullptr);
+                notes.at(query_head(party, i), party.strip.first_tile + tile));
   }
 };
 

@@ -28,6 +28,9 @@ CW_DEVICE Word shuffle(Word value, int from_lane) {
 /// The `value` of the lane whose number differs from this one's in the bits of `mask`.
 CW_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 
+/// Whether the condition holds in any lane of the warp.
+CW_DEVICE bool any_lane(bool condition) { return __any_sync(~0U, condition) != 0; }
+
 /// True in one lane of the warp. Unlike `lane == 0`, it tells the compiler that there is just one.
 CW_DEVICE bool elect_one() {
   std::uint32_t elected = 0;

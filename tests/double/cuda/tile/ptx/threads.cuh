@@ -29,6 +29,15 @@ Word shuffle(Word value, int from_lane) {
 
 inline float shuffle_xor(float value, int mask) { return shuffle(value, thread_index() ^ mask); }
 
+inline bool any_lane(bool condition) {
+  host_double::in_warp("vote", condition, [](const auto& lanes) {
+    bool any = false;
+    for (const bool* own : lanes) any = any || *own;
+    for (bool* own : lanes) *own = any;
+  });
+  return condition;
+}
+
 inline bool elect_one() {
   host_double::meet_warp("elect", nullptr);
   return thread_index() % kWarp == 0;

@@ -35,15 +35,28 @@ bool has_code_for(int capability) {
   });
 }
 
-/// The driver's encoder, found at run time so that the library loads on a machine with no driver.
-decltype(&cuTensorMapEncodeTiled) find_encoder() {
-  constexpr unsigned kFirstVersionWithIt = 12000;
+/// A function of the driver, found at run time so that the library loads on a machine with none.
+template <class Function>
+Function* driver_function(const char* name) {
+  constexpr unsigned kVersion = 12000;  // The first with tensor maps.
   void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kFirstVersionWithIt,
-                                         cudaEnableDefault, nullptr),
-        "looking for the driver's tensor maps");
-  if (!function) throw std::runtime_error("the CUDA driver is too old: it has no tensor maps");
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  check(cudaGetDriverEntryPointByVersion(name, &function, kVersion, cudaEnableDefault, nullptr),
+        "looking for a function of the driver");
+  if (!function) {
+    throw std::runtime_error(std::string("the CUDA driver is too old: it has no ") + name);
+  }
+  return reinterpret_cast<Function*>(function);
+}
+
+/// Gives the device's primary context to a thread that has no context, as one that has made no CUDA
+/// call yet. A context that is current must stay: cudaSetDevice() would replace the caller's own.
+void ensure_context() {
+  static auto* const get_current = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  if (get_current(&context) == CUDA_SUCCESS && context) return;
+  int device = 0;
+  check(cudaGetDevice(&device), "looking for a GPU");
+  check(cudaSetDevice(device), "starting the GPU");
 }
 
 }  // namespace
@@ -79,13 +92,11 @@ void launch_entry(const void* entry, const void* argument, const LaunchShape& sh
 }
 
 TensorMap make_tensor_map(const MapLayout& layout) {
-  static const auto encode = find_encoder();
+  static auto* const encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   constexpr cuuint32_t kBox[] = {kTile, kTile, 1, 1, 1};
   constexpr cuuint32_t kEveryElement[] = {1, 1, 1, 1, 1};
-  // The encoder needs a context, which a thread that has made no CUDA call yet lacks.
-  int device = 0;
-  check(cudaGetDevice(&device), "looking for a GPU");
-  check(cudaSetDevice(device), "starting the GPU");
+  ensure_context();  // Unlike the runtime's calls, the encoder does not start one itself.
 
   CUtensorMap encoded;
   const CUresult status =

@@ -226,13 +226,11 @@ void check_offsets(std::span<const std::int64_t> offsets, std::int64_t tokens) {
   if (offsets.empty()) {
     refuse("cu_seqlens", "at least one offset", "none");
   }
-  if (offsets[0] != 0) {
-    refuse("cu_seqlens[0]", "0", to_string(offsets[0]));
-  }
-  for (std::size_t i = 1; i < offsets.size(); ++i) {
-    if (offsets[i] < offsets[i - 1] || offsets[i] > tokens) {
+  for (std::size_t i = 0; i < offsets.size(); ++i) {
+    const std::int64_t least = i > 0 ? offsets[i - 1] : 0;
+    if (offsets[i] < least || offsets[i] > tokens) {
       refuse("cu_seqlens[" + to_string(i) + "]",
-             "an offset from " + to_string(offsets[i - 1]) + " to T = " + to_string(tokens),
+             "an offset from " + to_string(least) + " to T = " + to_string(tokens),
              to_string(offsets[i]));
     }
   }

@@ -118,7 +118,7 @@ void check_offsets_view(const ConstView& cu_seqlens, Device device);
 /// The entries of a contiguous vector of integers on the CPU, such as a checked `cu_seqlens`.
 std::vector<std::int64_t> read_offsets(const ConstView& cu_seqlens);
 
-/// Throws unless the offsets start at 0, never decrease and end at `tokens` or before.
+/// Throws unless the offsets lie from 0 to `tokens` and never decrease.
 void check_offsets(std::span<const std::int64_t> offsets, std::int64_t tokens);
 
 }  // namespace chunkwise::core

@@ -172,7 +172,7 @@ void run_wy(const Args& args, const WyFactors& factors, const ConstView& a, cons
                     static_cast<int>(factors.chunk_size),
                     normalize};
   launch(step, blocks, stream);
-  clear_tails(sequences, {step.t, step.w, step.u}, stream);
+  finish_results(sequences, {step.t, step.w, step.u}, States{}, 0, stream);
 }
 
 }  // namespace

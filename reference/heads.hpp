@@ -50,7 +50,7 @@ struct StateSize {
   std::int64_t columns;
 };
 
-/// Calls `task` with each Head of a valid call, then zeroes `results` past the last offset.
+/// Calls `task` with each Head of a valid call, then zeroes `results` outside the sequences.
 template <class Args, class Task>
 void run_heads(const Args& args, const core::Shape& shape, const StateSize& size,
                const Options& options, std::initializer_list<View> results, const Task& task) {

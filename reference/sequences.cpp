@@ -20,12 +20,14 @@ Span Sequences::operator[](std::int64_t n) const {
 void Sequences::zero_padding(const View& result) const {
   if (offsets_.empty() || !result) return;
   const std::int64_t dim = result.rank == 4 ? result.shape[3] : 1;
-  for (std::int64_t t = offsets_.back(); t < T_; ++t) {
+  const auto zero_token = [&](std::int64_t t) {
     for (std::int64_t h = 0; h < result.shape[2]; ++h) {
       const std::int64_t row = t * result.strides[1] + h * result.strides[2];
       for (std::int64_t i = 0; i < dim; ++i) core::store(result.dtype, result.data, row + i, 0);
     }
-  }
+  };
+  for (std::int64_t t = 0; t < offsets_.front(); ++t) zero_token(t);
+  for (std::int64_t t = offsets_.back(); t < T_; ++t) zero_token(t);
 }
 
 }  // namespace chunkwise::reference

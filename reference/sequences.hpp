@@ -34,7 +34,7 @@ class Sequences {
   /// The tokens of sequence n.
   Span operator[](std::int64_t n) const;
 
-  /// Zeroes the tokens past the last offset, in a result [B, T, heads] or [B, T, heads, dim].
+  /// Zeroes the tokens that no sequence holds, in a result [B, T, heads] or [B, T, heads, dim].
   void zero_padding(const View& result) const;
 
  private:

@@ -142,7 +142,7 @@ Launches forward(const Call& call, Arenas& arenas) {
     for_each_row(call.v, AppendOne{call.v, expansion.values}, stream);
     expansion.find_sums(call.ht, stream);
     for_each_row(call.v, Normalize{expansion.sums, call.o, call.z, call.use_norm}, stream);
-    clear_tails(call.sequences, {call.o, call.z}, stream);
+    finish_forward(call, stream, call.z);
   };
 }
 
@@ -178,7 +178,7 @@ Launches backward(const Call& call, Arenas& arenas) {
     dq.copy_out(stream);
     dk.copy_out(stream);
     gather(call.dv, d_values, {}, stream);
-    clear_tails(call.sequences, {call.dq, call.dk, call.dv}, stream);
+    finish_backward(call, stream);
   };
 }
 

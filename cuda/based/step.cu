@@ -174,7 +174,7 @@ Launches step(const Call& call) {
   check_blocks(call.shape.N * call.shape.H);
   return [=](void* stream) {
     call.shape.V <= kTile ? launch_step<kTile>(call, stream) : launch_step<2 * kTile>(call, stream);
-    clear_tails(call.sequences, {call.o, call.z}, stream);
+    finish_forward(call, stream, call.z);
   };
 }
 

@@ -7,6 +7,7 @@
 #include "chunkwise/cuda.hpp"
 #include "core/shape.hpp"
 #include "cuda/common/dispatch.hpp"
+#include "cuda/common/gather.cuh"
 #include "cuda/common/sequences.cuh"
 
 namespace chunkwise::kernels {
@@ -35,6 +36,21 @@ struct CommonCall {
   /// Value heads, or PaTH's query heads, for each key head.
   std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
 };
+
+/// Ends a forward pass with finish_results(), on `o`, `ht` and the operator's other outputs.
+template <class... Others>
+void finish_forward(const CommonCall& call, void* stream, const Others&... others) {
+  static_assert(sizeof...(others) <= 6);
+  finish_results(call.sequences, {call.o, others...}, call.ht, call.shape.HV, stream);
+}
+
+/// Ends a backward pass likewise, on `dq`, `dk`, `dv`, `dh0` and the operator's other gradients.
+template <class... Others>
+void finish_backward(const CommonCall& call, void* stream, const Others&... others) {
+  static_assert(sizeof...(others) <= 4);
+  finish_results(call.sequences, {call.dq, call.dk, call.dv, others...}, call.dh0, call.shape.HV,
+                 stream);
+}
 
 /// For arguments that have been validated. The two reasons are those of Workload.
 template <class Args>

@@ -1,11 +1,13 @@
 #include "cuda/common/gather.cuh"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "cuda/common/pieces.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/shared.cuh"
+#include "cuda/tile/warps.cuh"
 
 namespace chunkwise::kernels {
 namespace {
@@ -101,23 +103,63 @@ struct Gather {
   }
 };
 
-/// A block takes a token at a time. There is usually none.
-struct ClearTails {
+/// Every block checks all the offsets for itself, so no block waits for another. It then takes a
+/// token or a state at a time. There is usually none.
+struct FinishResults {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 1;
   static constexpr int kMostTensors = 7;
-  struct Shared {};
+  struct Shared {
+    bool bad_in_warp[kThreads / kWarp];
+  };
 
   Sequences sequences;
+  States states;
+  std::int64_t heads;
   Tokens tensors[kMostTensors];
 
-  CW_DEVICE void run(Shared& /*unused*/) const {
-    for (std::int64_t token = sequences.boundary(sequences.count) + block_index();
-         token < sequences.T; token += block_count()) {
+  CW_DEVICE void run(Shared& shared) const {
+    const std::int64_t first = sequences.boundary(0);
+    const std::int64_t end = sequences.boundary(sequences.count);
+    if (has_bad_offset(shared)) {
+      fill_tokens(0, sequences.T, NAN);
+      fill_states(NAN);
+    } else {
+      fill_tokens(0, first, 0);
+      fill_tokens(end, sequences.T, 0);
+    }
+  }
+
+  /// The whole block calls it, and gets the same answer.
+  CW_DEVICE bool has_bad_offset(Shared& shared) const {
+    bool bad = false;
+    for (std::int64_t n = thread_index(); n <= sequences.count; n += kThreads) {
+      const std::int64_t least = n > 0 ? sequences.offset(n - 1) : 0;
+      const std::int64_t offset = sequences.offset(n);
+      bad = bad || offset < least || offset > sequences.T;
+    }
+    const float bad_lanes = sum_lanes(bad ? 1.0f : 0.0f);
+    if (lane() == 0) shared.bad_in_warp[thread_index() / kWarp] = bad_lanes > 0;
+    sync_block();  // Every warp has answered.
+    for (const bool answer : shared.bad_in_warp) bad = bad || answer;
+    return bad;
+  }
+
+  CW_DEVICE void fill_tokens(std::int64_t begin, std::int64_t end, float value) const {
+    for (std::int64_t token = begin + block_index(); token < end; token += block_count()) {
       for (const Tokens& tensor : tensors) {
         for (std::int64_t i = thread_index(); i < tensor.heads * tensor.width; i += kThreads) {
-          tensor.set(tensor.row(0, token, i / tensor.width) + i % tensor.width, 0);
+          tensor.set(tensor.row(0, token, i / tensor.width) + i % tensor.width, value);
         }
+      }
+    }
+  }
+
+  CW_DEVICE void fill_states(float value) const {
+    for (std::int64_t pair = block_index(); pair < sequences.count * heads; pair += block_count()) {
+      const State state = states.at(pair / heads, pair % heads);
+      for (int i = thread_index(); i < state.K * state.V; i += kThreads) {
+        state.set(i / state.V, i % state.V, value);
       }
     }
   }
@@ -165,12 +207,14 @@ void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* 
   launch(kernel, piece_blocks<Gather>(result, row_bits), stream);
 }
 
-void clear_tails(const Sequences& sequences, std::initializer_list<Tokens> tensors, void* stream) {
+void finish_results(const Sequences& sequences, std::initializer_list<Tokens> tensors,
+                    const States& states, std::int64_t heads, void* stream) {
   if (!sequences.offsets) return;
-  ClearTails kernel{sequences, {}};
-  std::copy_n(tensors.begin(), std::min<int>(tensors.size(), ClearTails::kMostTensors),
+  FinishResults kernel{sequences, states, states.first.data ? heads : 0, {}};
+  std::copy_n(tensors.begin(), std::min<int>(tensors.size(), FinishResults::kMostTensors),
               kernel.tensors);
-  launch(kernel, std::min<std::int64_t>(sequences.T, current_gpu().sms), stream);
+  const std::int64_t tasks = std::max(sequences.T, sequences.count * kernel.heads);
+  launch(kernel, std::min<std::int64_t>(tasks, current_gpu().sms), stream);
 }
 
 }  // namespace chunkwise::kernels

@@ -26,7 +26,12 @@ void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* 
 void copy_states(const States& to, const States& from, std::int64_t count, std::int64_t heads,
                  void* stream);
 
-/// Zeroes the rows past the last packed sequence, in up to seven tensors. Absent ones are skipped.
-void clear_tails(const Sequences& sequences, std::initializer_list<Tokens> tensors, void* stream);
+/// The last launch of a pass over packed sequences. A dense batch needs none.
+///
+/// With valid offsets, it zeroes the rows of `tensors` that lie before the first offset or past the
+/// last. With bad offsets, it fills all of `tensors` with NaN, and also `states`, which has `heads`
+/// for each sequence. There may be up to seven tensors. Absent tensors and states are skipped.
+void finish_results(const Sequences& sequences, std::initializer_list<Tokens> tensors,
+                    const States& states, std::int64_t heads, void* stream);
 
 }  // namespace chunkwise::kernels

@@ -25,7 +25,8 @@ struct Span {
 };
 
 /// N sequences in B items of T tokens. The host never sees the offsets of packed sequences, so they
-/// are clamped here: whatever they hold, every Span lies inside the tensors.
+/// are clamped here: whatever they hold, every Span lies inside the tensors. Packed sequences need
+/// not start at token 0, nor end at T. finish_results() deals with such rows, and with bad offsets.
 struct Sequences {
   const void* offsets = nullptr;  ///< Null for a dense batch.
   bool wide = false;              ///< Whether the offsets have 64 bits.
@@ -33,12 +34,16 @@ struct Sequences {
   std::int64_t T = 0;
   std::int64_t total = 0;  ///< B T.
 
+  /// Entry n of a packed batch's offsets, as the caller wrote it.
+  CW_DEVICE std::int64_t offset(std::int64_t n) const {
+    return wide ? static_cast<const std::int64_t*>(offsets)[n]
+                : static_cast<const std::int32_t*>(offsets)[n];
+  }
+
   /// Where sequence n starts, with the batch items laid end to end. n may be N.
   CW_DEVICE std::int64_t boundary(std::int64_t n) const {
     if (!offsets) return n * T;
-    const std::int64_t offset = wide ? static_cast<const std::int64_t*>(offsets)[n]
-                                     : static_cast<const std::int32_t*>(offsets)[n];
-    return smaller(larger(offset, std::int64_t{0}), T);
+    return smaller(larger(offset(n), std::int64_t{0}), T);
   }
 
   CW_DEVICE Span at(std::int64_t n) const {
@@ -54,7 +59,8 @@ struct Sequences {
     return offsets ? boundary(n) / kSize + n : n * ((T + kSize - 1) / kSize);
   }
 
-  /// The sequence that holds a token of the batch, or a chunk, unless that lies past its end.
+  /// The sequence that holds a token of the batch, or a chunk, unless that lies outside it: past
+  /// its end, or before the start of sequence 0.
   CW_DEVICE std::int64_t sequence_of_token(std::int64_t token) const {
     return last_that([&](std::int64_t n) { return boundary(n) <= token; });
   }

@@ -62,6 +62,7 @@ struct StagedVectors {
   Staged q, k, v;
   Staged o{};
   Staged d_o{}, dq{}, dk{}, dv{};
+  bool is_backward = false;
 
   static StagedVectors inputs(Arena& arena, const CommonCall& call) {
     return {Staged::vectors(arena, call.q), Staged::vectors(arena, call.k),
@@ -81,6 +82,7 @@ struct StagedVectors {
     all.dq = Staged::vectors(arena, call.dq, key_parts);
     all.dk = Staged::vectors(arena, call.dk, key_parts);
     all.dv = Staged::vectors(arena, call.dv, value_parts);
+    all.is_backward = true;
     return all;
   }
 
@@ -100,12 +102,14 @@ struct StagedVectors {
     for (const Staged* input : {&q, &k, &v, &d_o}) input->copy_in(stream);
   }
 
-  /// Also zeroes the rows past the last packed sequence, here and in up to three other results.
+  /// Also ends the pass with finish_results(), on these results, up to three others, and the state
+  /// that the pass writes.
   template <class... Others>
-  void copy_out(const Sequences& sequences, void* stream, const Others&... others) const {
+  void copy_out(const CommonCall& call, void* stream, const Others&... others) const {
     static_assert(sizeof...(others) <= 3);
     for (const Staged* result : {&o, &dq, &dk, &dv}) result->copy_out(stream);
-    clear_tails(sequences, {o.given(), dq.given(), dk.given(), dv.given(), others...}, stream);
+    finish_results(call.sequences, {o.given(), dq.given(), dk.given(), dv.given(), others...},
+                   is_backward ? call.dh0 : call.ht, call.shape.HV, stream);
   }
 };
 

@@ -151,7 +151,7 @@ Launches step_by_columns(const Call& call) {
     check_blocks(blocks);
     return [=](void* stream) {
       launch(Kernel{{{}, call}, static_cast<int>(call.shape.HV), slices}, blocks, stream);
-      clear_tails(call.sequences, {call.o}, stream);
+      finish_forward(call, stream);
     };
   });
 }

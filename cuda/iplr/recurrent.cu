@@ -114,7 +114,7 @@ Launches forward(const Call& call, Arenas& /*arenas*/) {
   linear::check_recurrent_blocks(call, call.shape.V);
   return [=](void* stream) {
     sweep(output_sweep(call), call.sequences, stream);
-    clear_tails(call.sequences, {call.o}, stream);
+    finish_forward(call, stream);
   };
 }
 
@@ -139,7 +139,7 @@ Launches backward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     for (const Roles& roles : solving_sweeps(call, U, Z)) sweep(roles, call.sequences, stream);
     for (const Launches& read : readers) read(stream);
-    clear_tails(call.sequences, {call.dq, call.dk, call.dv, call.da, call.db}, stream);
+    finish_backward(call, stream, call.da, call.db);
   };
 }
 

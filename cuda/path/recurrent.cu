@@ -280,7 +280,7 @@ Launches forward(const Call& call, Arenas& arenas) {
     launch(Forward{walk, call.o, queries}, std::min(queries, kMaxBlocks), stream);
     launch(KeyCache{Walk::of(call, {}), call.k_cache, keys}, std::min(keys, kMaxBlocks), stream);
     write_gate_cache(call, stream);
-    clear_tails(call.sequences, {call.o, call.k_cache, call.g_cache}, stream);
+    finish_forward(call, stream, call.k_cache, call.g_cache);
   };
 }
 
@@ -307,7 +307,7 @@ Launches backward(const Call& call, Arenas& arenas) {
                     dg.tensor(), trails, tasks, call.options.deterministic},
            blocks, stream);
     for (const Staged* sums : {&dk, &dv, &dw, &dbeta, &dg}) sums->copy_out(stream);
-    clear_tails(call.sequences, {call.dq}, stream);
+    finish_backward(call, stream, call.dw, call.dbeta, call.dg);
   };
 }
 

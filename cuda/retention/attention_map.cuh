@@ -60,7 +60,7 @@ struct AttentionMap {
     return {batch, first, static_cast<int>(smaller<std::int64_t>(kTile, sequences.T - first))};
   }
 
-  /// A token past the last offset sees none.
+  /// A token before the first offset, or past the last, sees none: its answer lies after it.
   CW_DEVICE std::int64_t earliest(std::int64_t token) const {
     if (!sequences.offsets) return 0;
     if (token >= sequences.boundary(sequences.count)) return sequences.T;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "cuda/common/call.cuh"
 #include "cuda/linear/sweep.cuh"
@@ -15,6 +16,14 @@ using linear::Roles;
 struct Call : CommonCall {
   Decays decays;
   Tokens attn;  ///< [B, H, T, T], so its "tokens" are heads and its "heads" are queries.
+
+  /// `attn` as [B, T, H, T], so that its tokens are the queries, as in any other result.
+  Tokens map_by_query() const {
+    Tokens rows = attn;
+    std::swap(rows.tokens, rows.heads);
+    std::swap(rows.token_stride, rows.head_stride);
+    return rows;
+  }
 };
 
 /// The forward pass is one sweep. `t` has the tensors, as Tokens or Staged, under their names.

@@ -18,8 +18,8 @@ Launches forward(const Call& call, Arenas& /*arenas*/) {
   const bool has_map = map_blocks(call) > 0;
   return [=](void* stream) {
     sweep(output_sweep(call, call), call, stream);
-    clear_tails(call.sequences, {call.o}, stream);
     if (has_map) launch_map(PlainScorer{call.q, call.k}, call, stream);
+    finish_forward(call, stream, call.map_by_query());
   };
 }
 
@@ -27,7 +27,7 @@ Launches backward(const Call& call, Arenas& /*arenas*/) {
   linear::check_recurrent_blocks(call, std::max(call.shape.K, call.shape.V));
   return [=](void* stream) {
     for (const Roles<Tokens>& roles : gradient_sweeps(call, call)) sweep(roles, call, stream);
-    clear_tails(call.sequences, {call.dq, call.dk, call.dv}, stream);
+    finish_backward(call, stream);
   };
 }
 

@@ -38,8 +38,8 @@ struct BasedArgs {
   ConstView k{};   ///< Keys, [B, T, H, K].
   ConstView v{};   ///< Values, [B, T, H, V].
   ConstView h0{};  ///< Optional initial states, [N, H, F, V + 1]. Zero if absent.
-  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They start at 0, never decrease
-  /// and end at T or before. Rows past the last offset get zeros in every result.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
   ConstView cu_seqlens{};
   /// @}
 

@@ -12,6 +12,16 @@
 ///
 /// A bad argument throws std::invalid_argument before anything is written. A missing GPU, a build
 /// without CUDA or a failed launch throws std::runtime_error.
+///
+/// The host cannot see the contents of `cu_seqlens`, so bad offsets do not throw. If one is
+/// negative, below the one before it or past T, the call stays in bounds and fills every result
+/// with NaN, states and their gradients included. validate_offsets() names the bad entry.
+///
+/// A NaN in an input may reach the results of earlier tokens of its own chunk. It never reaches
+/// another sequence or head, except through the gradient of a tensor that grouped heads share.
+///
+/// A call uses the calling thread's CUDA context. If the thread has none, it gets the current
+/// device's primary context, as with any call to the CUDA runtime.
 #pragma once
 
 #include <cstddef>
@@ -141,10 +151,9 @@ void wy_factors(const DeltaRuleArgs& args, const WyFactors& factors, void* strea
 void wy_factors(const IplrArgs& args, const WyFactors& factors, void* stream = nullptr);
 /// @}
 
-/// Throws std::invalid_argument, naming the first bad entry, unless the offsets on the GPU start at
-/// 0, never decrease and end at `tokens` or before. This call alone waits for the stream. The
-/// others cannot see the offsets: given bad ones they stay in bounds, and their results mean
-/// nothing.
+/// Throws std::invalid_argument, naming the first bad entry, unless the offsets on the GPU lie from
+/// 0 to `tokens` and never decrease. This call alone waits for the stream. The others answer bad
+/// offsets with NaN in every result.
 void validate_offsets(const ConstView& cu_seqlens, std::int64_t tokens, void* stream = nullptr);
 
 }  // namespace chunkwise::cuda

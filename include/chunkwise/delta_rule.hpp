@@ -29,8 +29,8 @@ struct DeltaRuleArgs {
   ConstView beta{};  ///< Writing strengths, [B, T, HV]. Accuracy is promised in [0, 2].
   ConstView g{};     ///< Optional logarithms of the decay, [B, T, HV]; promised for g <= 0.
   ConstView h0{};    ///< Optional initial states, [N, HV, K, V]. Zero if absent.
-  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They start at 0, never decrease
-  /// and end at T or before. Rows past the last offset get zeros in every result.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
   ConstView cu_seqlens{};
   /// @}
 

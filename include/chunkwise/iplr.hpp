@@ -28,8 +28,8 @@ struct IplrArgs {
   ConstView a{};   ///< What each step reads from the state, [B, T, H, K]. Any size is allowed.
   ConstView b{};   ///< Where it writes that back, [B, T, H, K].
   ConstView h0{};  ///< Optional initial states, [N, H, K, V]. Zero if absent.
-  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They start at 0, never decrease
-  /// and end at T or before. Rows past the last offset get zeros in every result.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
   ConstView cu_seqlens{};
   /// @}
 

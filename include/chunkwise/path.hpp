@@ -30,8 +30,8 @@ struct PathArgs {
   ConstView w{};     ///< The direction of each step, [B, T, H, K], of unit length.
   ConstView beta{};  ///< Its strength, [B, T, H], in [0, 2]: 1 projects and 2 reflects.
   ConstView g{};     ///< The optional logarithm of the forget gate, [B, T, HQ], at most 0.
-  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They start at 0, never decrease
-  /// and end at T or before. Rows past the last offset get zeros in every result.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
   ConstView cu_seqlens{};
   /// @}
 

@@ -29,8 +29,8 @@ struct RetentionArgs {
   /// 0 gives plain linear attention. If absent, gamma_h = 1 - 2^(-5-h), as in RetNet.
   ConstView log_decay{};
   ConstView h0{};  ///< Optional initial states, [N, H, K, V]. Zero if absent.
-  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They start at 0, never decrease
-  /// and end at T or before. Rows past the last offset get zeros in every result.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
   ConstView cu_seqlens{};
   /// @}
 

@@ -22,8 +22,8 @@ namespace chunkwise {
 ///
 ///     T = (I - slow(A B'))^-1                   W = T A                      U0 = T slow(A K') V
 ///
-/// A token's row of each factor is stored at that token. Rows past the last offset get zeros. On
-/// the GPU each tensor has q's type or float32. For IPLR, HV is H.
+/// A token's row of each factor is stored at that token. Rows before the first offset or past the
+/// last get zeros. On the GPU each tensor has q's type or float32. For IPLR, HV is H.
 struct WyFactors {
   std::int64_t chunk_size = 64;  ///< C: any from 1 on the CPU, and 16, 32 or 64 on the GPU.
   View t{};                      ///< T, [B, T, HV, C], with zeros above the diagonal.

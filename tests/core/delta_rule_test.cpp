@@ -215,7 +215,10 @@ TEST_CASE("a scale that is not finite is refused") {
 TEST_CASE("the first bad offset is named, and offsets on the GPU are not read") {
   CHECK(error_with_offsets({0, 5, 5, 9}).empty());
   CHECK(error_with_offsets({}) == "cu_seqlens: expected at least one offset, got none");
-  CHECK(error_with_offsets({1, 9}) == "cu_seqlens[0]: expected 0, got 1");
+  CHECK(error_with_offsets({1, 9}).empty());
+  CHECK(error_with_offsets({9}).empty());
+  CHECK(error_with_offsets({-1, 9}) == "cu_seqlens[0]: expected an offset from 0 to T = 9, got -1");
+  CHECK(error_with_offsets({10}) == "cu_seqlens[0]: expected an offset from 0 to T = 9, got 10");
   CHECK(error_with_offsets({0, 5, 4, 3}) ==
         "cu_seqlens[2]: expected an offset from 5 to T = 9, got 4");
   CHECK(error_with_offsets({0, 10}) == "cu_seqlens[1]: expected an offset from 0 to T = 9, got 10");

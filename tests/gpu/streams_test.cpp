@@ -80,6 +80,29 @@ TEST_CASE("a captured graph follows the offsets that it finds at each replay") {
   }
 }
 
+TEST_CASE("a captured graph follows a first offset, bad offsets, and good ones after those") {
+  for (const std::int64_t T : {128, 2400}) {
+    for (const Subject& s : subjects()) {
+      const auto from = [&](std::int64_t first) {
+        return s.make(packed(one_head(0), {first, 100, T}));
+      };
+      CudaCall call(from(0), s.cuda_options());
+      const gpu::Work replay = gpu::capture([&] { launch_both_passes(call); }, call.stream.get());
+      const auto replayed_from = [&](std::int64_t first) {
+        call.staged.overwrite("cu_seqlens", from(first)["cu_seqlens"]);
+        replay();
+        return call.collect();
+      };
+      INFO("replayed on ", s.backend.name);
+      CHECK(is_right(replayed_from(0), s.precision()));
+      CHECK(is_all_nan(replayed_from(101)));
+      const Case last = replayed_from(70);
+      CHECK(is_right(last, s.precision()));
+      CHECK(is_zero_outside_sequences(last));
+    }
+  }
+}
+
 TEST_CASE("a captured decode step follows the lengths that it finds at its replay") {
   constexpr std::int64_t kPrompt = 700;
   for (const Subject& s : subjects_with("k_cache")) {

@@ -25,11 +25,24 @@ std::vector<Offsets> bad_offsets(std::int64_t T) {
   constexpr std::int64_t kMost = std::numeric_limits<std::int32_t>::max();
   return {{0, T + 1},
           {0, -5, 3 * T / 10},
-          {3 * T / 4, 17 * T / 20, T},
+          {-1, T},
+          {3 * T / 4, T / 2, T},
           {0, 2 * T / 5, T / 10, T / 4},
           {0, kMost, T},
           {-kMost, T / 10, kMost},
           {0, T, 0, T, 0, T}};
+}
+
+/// That the recipe's offsets make every result NaN. The results start as zeros, since the NaN that
+/// they usually start as would pass unwritten. It throws if a guard around any buffer is touched.
+Claim gives_only_nan(const Subject& s, const Recipe& recipe, const How& how = {}) {
+  const Case c = s.make(recipe);
+  CudaCall call(c, s.cuda_options(how), {.layout = how.layout});
+  for (const TensorSpec& spec : results_of(c)) {
+    call.staged.overwrite(spec.name, zeros(c[spec.name].dtype(), c[spec.name].shape()));
+  }
+  for (const Pass pass : {Pass::forward, Pass::backward}) call.launch(pass);
+  return is_all_nan(call.collect());
 }
 
 TEST_SUITE_BEGIN("bad_calls");
@@ -97,24 +110,38 @@ TEST_CASE("a head size or a checkpoint level past its limit is refused") {
   }
 }
 
-// Subject::run() throws if a guard around any tensor or scratch buffer is touched.
-TEST_CASE("bad offsets never lead out of bounds") {
-  for (const Subject& s : subjects()) {
+TEST_CASE("bad offsets never lead out of bounds, and make every result NaN") {
+  for (const Subject& s : subjects_in_every_type()) {
     // The token-by-token rung works in windows of 16 tokens, and the others in chunks of 64.
     const std::int64_t T = s.is_costly() ? 40 : 200;
     Recipe head = one_head(0);
     if (s.is_costly()) head.sizes.V = 40;
-    for (const Offsets& offsets : bad_offsets(T)) {
-      CHECK_NOTHROW(s.run(s.make(packed(head, offsets, T))));
-    }
     constexpr std::int64_t kFar = std::int64_t{1} << 40;
-    Recipe wide = packed(head, {0, kFar, -kFar, 9}, s.is_costly() ? 20 : 70);
+    Recipe wide = packed(head, {0, kFar, -kFar, 9}, s.is_costly() ? 4 : 70);
     wide.extras = true;
     wide.offset_dtype = DType::int64;
-    CHECK_NOTHROW(s.run(s.make(wide), {.layout = Layout::misaligned, .checkpoint_level = 0}));
+    CHECK(gives_only_nan(s, wide, {.layout = Layout::misaligned, .checkpoint_level = 0}));
 
+    if (!s.backend.is_main) continue;
+    for (const Offsets& offsets : bad_offsets(T)) {
+      CHECK(gives_only_nan(s, packed(head, offsets, T)));
+    }
     if (platform().is_slow) continue;
-    CHECK_NOTHROW(s.run(s.make(packed(one_head(0), {0, 3000, 0, 3000, -7, 9000}, 3000))));
+    CHECK(gives_only_nan(s, packed(one_head(0), {0, 3000, 0, 3000, -7, 9000}, 3000)));
+  }
+}
+
+TEST_CASE("bad offsets never go unnoticed in a decode step, an empty call or a long list") {
+  Offsets many(300);  // More than the threads of the block that checks them.
+  many[290] = 1;
+  const Recipe heads = ordinary(8, 8);
+  for (const Subject& s : subjects()) {
+    CHECK(gives_only_nan(s, packed(heads, {0, 2, 1, 3}, 3)));
+    CHECK(gives_only_nan(s, packed(heads, {0, 1}, 0)));
+    CHECK(gives_only_nan(s, packed(heads, {4}, 3)));
+    if (!platform().is_slow || s.op.name == "retention") {
+      CHECK(gives_only_nan(s, packed(heads, many, 1)));
+    }
   }
 }
 
@@ -126,7 +153,7 @@ TEST_CASE("validate_offsets refuses bad offsets, and only those") {
       Staged staged(generate(operators().front(), recipe), Device::cuda, {});
       cuda::validate_offsets(staged.call()["cu_seqlens"], 200);
     };
-    for (const Offsets& good : {Offsets{0, 200}, {0, 0, 5, 5, 150}, {0, 0}}) {
+    for (const Offsets& good : {Offsets{0, 200}, {0, 0, 5, 5, 150}, {0, 0}, {150, 170}, {200}}) {
       CHECK_NOTHROW(validate(good));
     }
     for (const Offsets& bad : bad_offsets(200)) {

@@ -76,6 +76,12 @@ TEST_CASE("a split is right beside short and empty sequences, with every option"
   }
 }
 
+TEST_CASE("a split is right when whole slots lie before the first offset") {
+  const std::int64_t first = long_memory().sizes.T / 2 + 7;
+  const Recipe recipe = packed(long_memory(64), {first, 4 * first});
+  for (const Subject& s : splitters()) CHECK(splits_rightly(s, recipe));
+}
+
 TEST_CASE("a split sequence needs no states, and may update its state in place") {
   Recipe stateless = long_memory();
   stateless.states = false;

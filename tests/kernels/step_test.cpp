@@ -62,6 +62,16 @@ TEST_CASE("packed sequences that have one token on average may have any number")
   }
 }
 
+TEST_CASE("a step gives zeros to the rows before the first offset") {
+  Recipe recipe = packed(ordinary(16, 40), {2, 3, 3, 4, 4, 4}, 5);
+  for (const Subject& s : steppers()) {
+    recipe.extras = s.op.find("z") != nullptr;
+    const Case c = s.run(without(Pass::backward, s.make(recipe)));
+    CHECK(is_right(c, s.precision()));
+    CHECK(is_zero_outside_sequences(c));
+  }
+}
+
 TEST_SUITE_END();
 
 }  // namespace

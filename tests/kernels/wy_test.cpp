@@ -99,13 +99,20 @@ TEST_CASE("there may be no tokens, or no sequence") {
   }
 }
 
-TEST_CASE("bad offsets never lead the WY step out of bounds") {
+TEST_CASE("the WY factors are zero before the first offset") {
+  for (const Operator* op : wy_operators()) {
+    CHECK(gives_right_factors(*op, packed(dense_for(*op), {70, 75, 150}, 160), 16));
+  }
+}
+
+TEST_CASE("bad offsets never lead the WY step out of bounds, and make its factors NaN") {
   using Offsets = std::vector<std::int64_t>;
   for (const Operator* op : wy_operators()) {
     for (const Offsets& offsets : {Offsets{0, 41}, {-3, 40, 0, 1'000'000}, {0, 40, 0, 40, 0, 40}}) {
       WyCall call(generate(*op, packed(dense_for(*op), offsets, 40)), 16, DType::float32);
+      call.zero_factors();
       call.launch();
-      CHECK_NOTHROW(call.collect());
+      for (const auto& factor : call.collect()) CHECK(is_all_nan(factor.second));
     }
   }
 }

@@ -47,6 +47,22 @@ TEST_CASE("a NaN past the last offset reaches nothing") {
   }
 }
 
+TEST_CASE("a NaN before the first offset reaches nothing, and its rows get zeros") {
+  // The first offsets lie inside a chunk, at its edge, and past a whole block of PaTH's.
+  for (const std::int64_t first : {5, 64, 600}) {
+    for (const Subject& s : subjects_in_every_type()) {
+      if (!s.backend.is_main && first != 5) continue;
+      const std::int64_t end = first + (s.is_costly() ? 20 : 75);
+      Recipe recipe = packed(ordinary(64, 32), {first, first + 2, end}, end + 3);
+      recipe.settings.use_qk_l2norm = true;
+      recipe.extras = true;
+      const Case c = s.run(poisoned(s.make(recipe), {{Axis::T, {0, first}}}));
+      CHECK(is_zero_outside_sequences(c));
+      for (const std::int64_t n : {0, 1}) CHECK(is_right(take_sequence(c, n), s.precision()));
+    }
+  }
+}
+
 TEST_CASE("a NaN never reaches another batch item") {
   Recipe recipe = one_head(30);
   recipe.sizes.B = 3;

@@ -139,11 +139,20 @@ TEST_CASE("rows past the last offset get zeros") {
       recipe.extras = s.op.find("k_cache") != nullptr;
       const Case c = s.run(s.make(recipe));
       CHECK(is_right(c, s.precision()));
-      INFO(in_full(c));
-      for (const TensorSpec& spec : results_of(c)) {
-        if (spec.kind == Kind::state) continue;
-        CHECK_MESSAGE(norm(Tensor(slice(c[spec.name].view(), 1, end, 200))) == 0, spec.name);
-      }
+      CHECK(is_zero_outside_sequences(c));
+    }
+  }
+}
+
+TEST_CASE("rows before the first offset get zeros") {
+  using Offsets = std::vector<std::int64_t>;
+  for (const Offsets& offsets : {Offsets{70, 70, 90}, {90, 90}, {40}}) {
+    Recipe recipe = packed(ordinary(32, 32), offsets, 90);
+    recipe.extras = true;
+    for (const Subject& s : subjects()) {
+      const Case c = s.run(s.make(recipe));
+      CHECK(is_right(c, s.precision()));
+      CHECK(is_zero_outside_sequences(c));
     }
   }
 }

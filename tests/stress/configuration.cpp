@@ -77,9 +77,9 @@ Sizes any_sizes(Dice& dice, const Operator& op) {
   return sizes;
 }
 
-/// Up to five sequences. Some are empty or short, and tokens may be left after the last.
+/// Up to five sequences. Some are empty or short, and tokens may be left at either end.
 std::vector<std::int64_t> any_offsets(Dice& dice, std::int64_t T) {
-  std::vector<std::int64_t> offsets{0};
+  std::vector<std::int64_t> offsets{dice.one_in(4) ? dice.between(0, T / 2) : 0};
   for (std::int64_t cuts = dice.between(0, 4); cuts > 0; --cuts) {
     const auto reach = dice.among<std::int64_t>({0, 3, 70, T});
     offsets.push_back(std::min(T, offsets.back() + dice.between(0, reach)));

@@ -1,7 +1,9 @@
 #include "tests/support/claim.hpp"
 
+#include <cmath>
 #include <stdexcept>
 
+#include "harness/parts.hpp"
 #include "harness/text.hpp"
 #include "harness/truth.hpp"
 
@@ -21,6 +23,35 @@ Claim is_exactly(const Case& c, const Case& expected) {
     rows.push_back({"", spec.name, scientific(difference), scientific(norm(expected[spec.name]))});
   }
   return {same, in_full(c) + tabulate(rows)};
+}
+
+Claim is_zero_outside_sequences(const Case& c) {
+  const std::vector<std::int64_t> offsets = offsets_of(c);
+  Claim claim{true, in_full(c)};
+  for (const Case& part :
+       {take_tokens(c, 0, offsets.front()), take_tokens(c, offsets.back(), sizes_of(c).T)}) {
+    for (const TensorSpec& spec : results_of(part)) {
+      if (spec.kind == Kind::state || norm(part[spec.name]) == 0) continue;
+      claim = {false, concat(claim.evidence, "  ", spec.name, " is not zero there\n")};
+    }
+  }
+  return claim;
+}
+
+Claim is_all_nan(const Case& c) {
+  Claim claim{true, in_full(c)};
+  for (const TensorSpec& spec : results_of(c)) {
+    if (is_all_nan(c[spec.name])) continue;
+    claim = {false, concat(claim.evidence, "  ", spec.name, " has a number\n")};
+  }
+  return claim;
+}
+
+bool is_all_nan(const Tensor& tensor) {
+  for (std::int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isnan(tensor[i])) return false;
+  }
+  return true;
 }
 
 Claim is_refused(const std::function<void()>& action, const std::string& words) {

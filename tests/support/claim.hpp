@@ -29,6 +29,13 @@ Claim is_right(const Case& c, DType precision, Verdict worst = Verdict::pass);
 /// That each result of `c` is exactly the one that `expected` has. NaN equals nothing.
 Claim is_exactly(const Case& c, const Case& expected);
 
+/// That each result that has tokens is exactly zero before the first offset and past the last.
+Claim is_zero_outside_sequences(const Case& c);
+
+/// That every element of every result is NaN.
+Claim is_all_nan(const Case& c);
+bool is_all_nan(const Tensor& tensor);
+
 /// That the action throws std::invalid_argument, with a message that holds `words`.
 Claim is_refused(const std::function<void()>& action, const std::string& words);
 

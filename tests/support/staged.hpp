@@ -44,7 +44,7 @@ class Staged {
   /// GPU scratch of exactly this size, full of NaN and guarded as the tensors are.
   cuda::Buffer scratch(const std::string& name, std::size_t bytes);
 
-  /// Gives an input new contents at the same address.
+  /// Gives a tensor new contents at the same address.
   void overwrite(const std::string& name, const Tensor& contents);
 
   /// The case with the results that are now in memory. Throws std::runtime_error if anything else

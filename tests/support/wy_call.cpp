@@ -49,6 +49,13 @@ WyCall::WyCall(const Case& c, std::int64_t chunk_size, DType dtype, Layout layou
   }
 }
 
+void WyCall::zero_factors() {
+  for (auto& [name, room] : rooms_) {
+    const View factor = room.call()["o"];
+    room.overwrite("o", zeros(factor.dtype, shape_of(factor)));
+  }
+}
+
 void WyCall::launch() { case_.op->stages->cuda_wy(inputs_.call(), factors_, stream_.get()); }
 
 Tensors WyCall::collect() const {

@@ -22,6 +22,9 @@ class WyCall {
   Call& call() { return inputs_.call(); }
   WyFactors& factors() { return factors_; }
 
+  /// The factors start as NaN. This is for a test that expects the call to write NaN.
+  void zero_factors();
+
   void launch();
 
   /// "t", "w" and "u" as they now are. Throws std::runtime_error if anything else was written.

@@ -78,7 +78,7 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
     const Sweep sweep = sweeper.forwards(h0, call.ht);
     sweeper.link(sweep, stream);
     launch_values({sweep, staged.o.map(), call.z, call.use_norm}, call.q.dtype, stream);
-    staged.copy_out(call.sequences, stream, call.z);
+    staged.copy_out(call, stream, call.z);
   };
 }
 
@@ -106,7 +106,7 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     launch_gradients({backwards, forwards.value, staged.dk.map()}, dtype, stream);  // (B12)
     launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);                // (B11)
     launch_values({backwards, staged.dv.map(), {}, false}, dtype, stream);          // (B10)
-    staged.copy_out(call.sequences, stream);
+    staged.copy_out(call, stream);
   };
 }
 
@@ -139,7 +139,7 @@ Launches parallel_forward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     staged.copy_in(stream);
     find_outputs(call, staged, staged.o.tensor(), call.z, stream);
-    staged.copy_out(call.sequences, stream, call.z);
+    staged.copy_out(call, stream, call.z);
   };
 }
 
@@ -167,7 +167,7 @@ Launches parallel_backward(const Call& call, Arenas& arenas) {
     launch_parallel(
         parallel_sum(call, Weight::taylor, staged.k, staged.q, N, staged.dv.tensor(), true),
         stream);  // (B10)
-    staged.copy_out(call.sequences, stream);
+    staged.copy_out(call, stream);
   };
 }
 

@@ -117,7 +117,7 @@ Launches forward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     sweeps.forward(sweeps.begin(kept.checkpoints, stream), &o, kept.transitions, stream);
     o.copy_out(stream);
-    clear_tails(call.sequences, {call.o}, stream);
+    finish_forward(call, stream);
   };
 }
 
@@ -143,7 +143,7 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
     dq.copy_out(stream, finished ? Tokens{} : call.raw(call.q));
     dk.copy_out(stream, finished ? Tokens{} : call.raw(call.k));
     for (const Staged* result : {&dv, &dbeta, &dg}) result->copy_out(stream);
-    clear_tails(call.sequences, {call.dq, call.dk, call.dv, call.dbeta, call.dg}, stream);
+    finish_backward(call, stream, call.dbeta, call.dg);
   };
 }
 

@@ -204,7 +204,7 @@ Launches prepare(const Call& call, Arena& workspace) {
     dk.copy_out(stream, call.raw(call.k));
     dbeta.copy_out(stream);
     dg.copy_out(stream);
-    clear_tails(call.sequences, {call.dq, call.dk, call.dv, call.dbeta, call.dg}, stream);
+    finish_backward(call, stream, call.dbeta, call.dg);
   };
 }
 

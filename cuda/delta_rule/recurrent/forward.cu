@@ -57,7 +57,7 @@ Launches recurrent_forward(const Call& call, Arenas& /*arenas*/) {
     with_rows<256>(call.shape.K, [&]<int kRows>() {
       launch(RecurrentForward<kRows>{Inputs(call), call.o, call.ht, column_blocks}, blocks, stream);
     });
-    clear_tails(call.sequences, {call.o}, stream);
+    finish_forward(call, stream);
   };
 }
 

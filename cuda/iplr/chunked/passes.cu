@@ -48,7 +48,7 @@ struct StagedCall {
   void end(const Call& call, void* stream) const {
     da.copy_out(stream);
     db.copy_out(stream);
-    vectors.copy_out(call.sequences, stream, da.given(), db.given());
+    vectors.copy_out(call, stream, da.given(), db.given());
   }
 };
 

@@ -112,7 +112,7 @@ Launches forward(const Call& call, Arenas& arenas) {
     attend(usable, layout.depot, layout.kept_o, stream);
     write_key_cache(usable, layout.depot, stream);
     write_gate_cache(usable, stream);
-    staged.copy_out(call.sequences, stream, call.k_cache, call.g_cache);
+    staged.copy_out(call, stream, call.k_cache, call.g_cache);
   };
 }
 
@@ -127,7 +127,7 @@ Launches backward(const Call& call, Arenas& arenas) {
     retrace_keys(usable, layout.depot, stream);
     fold_blocks(layout.depot, stream);
     finish_tiles(usable, layout.depot, stream);
-    staged.copy_out(call.sequences, stream, call.dw, call.dbeta, call.dg);
+    staged.copy_out(call, stream, call.dw, call.dbeta, call.dg);
   };
 }
 

@@ -60,8 +60,8 @@ Launches forward_with(const Call& call, const StagedVectors& staged, const Launc
   return [=](void* stream) {
     staged.copy_in(stream);
     outputs(stream);
-    staged.copy_out(call.sequences, stream);
     if (has_map) write_map(call, staged.q.tensor(), staged.k.tensor(), stream);
+    staged.copy_out(call, stream, call.map_by_query());
   };
 }
 
@@ -83,7 +83,7 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     sweeper.run(dq, true, false, stream);
     sweeper.run(dk, true, false, stream);
     sweeper.run(dv, false, true, stream);
-    staged.copy_out(call.sequences, stream);
+    staged.copy_out(call, stream);
   };
 }
 
@@ -114,7 +114,7 @@ Launches parallel_backward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     staged.copy_in(stream);
     for (const auto& roles : gradient_sweeps(staged, call)) sum_in_parallel(roles, call, stream);
-    staged.copy_out(call.sequences, stream);
+    staged.copy_out(call, stream);
   };
 }
 

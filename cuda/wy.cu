@@ -75,7 +75,7 @@ struct WyStep {
       shared.beta[i] = read(beta);
       shared.g[i] = read(g);
       shared.norm[i] =
-          normalize ? 1 / std::sqrt(shared.scores.at[i][i] + kNormEpsilon) : 1.0f;  // (D15)
+          normalize ? 1 / std::sqrt(with_epsilon(shared.scores.at[i][i])) : 1.0f;  // (D15)
     }
     sync_block();  // So are the gates.
     if (i >= kTile) return;

@@ -10,8 +10,11 @@ namespace chunkwise::kernels {
 /// The epsilon of x / sqrt(x'x + epsilon). (D15)
 inline constexpr float kNormEpsilon = 1e-6f;
 
+/// x'x + epsilon, or NaN if x'x has overflowed. Infinity would pass x off as a zero vector.
+CW_DEVICE float with_epsilon(float squares) { return 0.0f * squares + (squares + kNormEpsilon); }
+
 /// r = 1 / sqrt(x'x + epsilon). (D15)
-CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(squares + kNormEpsilon); }
+CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(with_epsilon(squares)); }
 
 /// Whether the tensor is 16-bit, and every row is made of whole pieces on 16-byte boundaries.
 bool is_aligned(const Tokens& tensor);

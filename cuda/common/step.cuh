@@ -54,6 +54,12 @@ struct Stripe {
     unrolled<kRows>([&](int i) { S[i] += x[first_row + kStripes * i] * y; });
   }
 
+  /// S = keep S + (change S + x y'). A change that S's last place cannot show goes in with x y'.
+  CW_DEVICE void fade_and_write(float keep, float change, const float* x, float y) {
+    unrolled<kRows>(
+        [&](int i) { S[i] = keep * S[i] + (change * S[i] + x[first_row + kStripes * i] * y); });
+  }
+
   /// This column's S'x. The whole block calls it.
   CW_DEVICE float read(const float* x) const {
     float halves[2] = {};

@@ -70,7 +70,7 @@ CW_DEVICE void load_vector(float (&vector)[kLength], const Tokens& tensor, std::
     x[i] = column < tensor.width ? tensor.get(row + column) : 0.0f;
     squares += x[i] * x[i];
   }
-  if (normalize) factor /= std::sqrt(sum_lanes(squares) + kNormEpsilon);  // (D15)
+  if (normalize) factor /= std::sqrt(with_epsilon(sum_lanes(squares)));  // (D15)
 #pragma unroll
   for (int i = 0; i < kLength / kWarp; ++i) vector[lane() + kWarp * i] = factor * x[i];
 }

@@ -1,4 +1,4 @@
-// The forget gate's running sums, for both rungs.
+// The forget gate's running sums: for the chunked kernels' logits, and for every rung's `g_cache`.
 #pragma once
 
 #include <cstdint>

@@ -16,8 +16,7 @@ using Lines = Line[kWarp];
 /// The token that the lanes are meeting.
 struct Token {
   Line k, w, v;
-  float beta;
-  double G;
+  float beta, g;
 };
 
 /// Up to 32 tokens of a sequence, from token `first` of it on.
@@ -66,13 +65,13 @@ struct Walk {
 
   Sequences sequences;
   Tokens q, k, v, w, beta;
-  GateSums gates;
+  Tokens g;  ///< May be absent.
   int K, V;
   float scale;
 
-  static Walk of(const Call& c, const GateSums& gates) {
+  static Walk of(const Call& c, const Tokens& g) {
     const auto [K, V] = std::pair<int, int>(c.shape.K, c.shape.V);
-    return {c.sequences, c.q, c.k, c.v, c.w, c.beta, gates, K, V, c.scale()};
+    return {c.sequences, c.q, c.k, c.v, c.w, c.beta, g, K, V, c.scale()};
   }
 
   std::int64_t tasks(std::int64_t heads) const {
@@ -90,10 +89,6 @@ struct Walk {
     }
   }
 
-  CW_DEVICE double gate_sum(const Task& task, std::int64_t t) const {
-    return gates.get(task.span.batch, task.span.first + larger<std::int64_t>(t, 0), task.head);
-  }
-
   CW_DEVICE void meet(Token& token, const Task& task, std::int64_t s) const {
     sync_warp();
     task.read(token.k, k, s, task.key_head);
@@ -101,14 +96,17 @@ struct Walk {
     task.read(token.v, v, s, task.key_head);
     if (lane() == 0) {
       token.beta = beta.get(task.row(beta, s, task.key_head));
-      token.G = gate_sum(task, s);
+      token.g = g.data ? g.get(task.row(g, s, task.head)) : 0.0f;
     }
     sync_warp();
   }
 
-  /// (P2), to base 2.
-  CW_DEVICE float logit(const Line& x, double G, const Token& token) const {
-    return scale * kToBaseTwo * dot(x, token.k, K) + static_cast<float>(G - token.G);
+  /// (P2), to base 2. `G` is the sum of the gates that the query has passed, and takes in this
+  /// token's. Each query has its own sum, so no gate, however large, is ever subtracted.
+  CW_DEVICE float take_logit(const Line& x, double& G, const Token& token) const {
+    const float logit = scale * kToBaseTwo * (dot(x, token.k, K) + static_cast<float>(G));
+    G += token.g;
+    return logit;
   }
 
   /// x = H x. Returns w'x as it was. (P1)
@@ -133,12 +131,12 @@ struct Forward : Walk {
       Line& sum = shared.o[lane()];
       task.read(shared.x, q);
       for (int c = 0; c < V; ++c) sum[c] = 0;
-      const double G = gate_sum(task, task.own());
+      double G = 0;
       RunningSoftmax softmax;
       for (std::int64_t s = task.last(); s >= 0; --s) {
         meet(shared.token, task, s);
         if (s > task.own()) continue;
-        const auto [fade, weight] = softmax.add(logit(shared.x[lane()], G, shared.token));
+        const auto [fade, weight] = softmax.add(take_logit(shared.x[lane()], G, shared.token));
         blend(sum, fade, weight, shared.token.v, V);
         reflect(shared.x[lane()], shared.token);
       }
@@ -173,6 +171,12 @@ struct KeyCache : Walk {
 /// A lane walks its query out, and then back with y, the gradient of x. H may be singular, so the
 /// way out leaves a trail: with w'x at hand, a step is undone by adding what it took away.
 struct Backward : Walk {
+  /// One query's trail at one token. The logit is kept too: undoing steps rounds x a little, and a
+  /// large query or key would turn that into a logit far from the one that the softmax summed.
+  struct alignas(8) Footprint {
+    float w_x, logit;
+  };
+
   /// What one query brings to one token's gradients.
   struct Share {
     float w_x, w_y, p, d_logit, d_gate;
@@ -187,7 +191,7 @@ struct Backward : Walk {
 
   Tokens d_o, dq;
   Tokens dk, dv, dw, dbeta, dg;  ///< In float32, and zero to begin with.
-  float* trails;                 ///< [blocks, T, 32].
+  Footprint* trails;             ///< [blocks, T, 32].
   std::int64_t count;
   bool deterministic;  ///< Then one block adds all that a sequence and key head get, in order.
 
@@ -209,21 +213,25 @@ struct Backward : Walk {
     Line& x = shared.x[lane()];
     Line& y = shared.y[lane()];
     const Token& token = shared.token;
-    float* const trail = trails + block_index() * sequences.T * kWarp + lane();
+    Footprint* const trail = trails + block_index() * sequences.T * kWarp + lane();
     task.read(shared.x, q);
     task.read(shared.d_o, d_o);
-    const double G = gate_sum(task, task.own());
 
+    double G = 0;
     RunningSoftmax softmax;
-    float delta = 0;  // do'o
+    // Where one key has nearly all the weight, do'v - do'o cancels, so these two are in float64.
+    double delta = 0;  // do'o
+    double weights = 0;
     for (std::int64_t s = task.last(); s >= 0; --s) {
       meet(shared.token, task, s);
       if (s > task.own()) continue;
-      const auto [fade, weight] = softmax.add(logit(x, G, token));
-      delta = fade * delta + weight * dot(shared.d_o[lane()], token.v, V);
-      trail[s * kWarp] = reflect(x, token);
+      const float logit = take_logit(x, G, token);
+      const auto [fade, weight] = softmax.add(logit);
+      delta = fade * delta + double{weight} * dot(shared.d_o[lane()], token.v, V);
+      weights = fade * weights + weight;
+      trail[s * kWarp] = {reflect(x, token), logit};
     }
-    delta /= softmax.sum;
+    delta /= weights;
 
     for (int c = 0; c < K; ++c) y[c] = 0;
     Share share{};
@@ -231,11 +239,13 @@ struct Backward : Walk {
       meet(shared.token, task, s);
       if (s <= task.own()) {
         share.d_gate += share.d_logit;  // g_s is in the logits of all earlier keys.
-        share.w_x = trail[s * kWarp];
+        const Footprint footprint = trail[s * kWarp];
+        share.w_x = footprint.w_x;
         share.w_y = dot(token.w, y, K);
         blend(x, 1, token.beta * share.w_x, token.w, K);
-        share.p = softmax.probability(logit(x, G, token));
-        share.d_logit = scale * share.p * (dot(shared.d_o[lane()], token.v, V) - delta);  // (P4)
+        share.p = softmax.probability(footprint.logit);
+        const auto excess = static_cast<float>(dot(shared.d_o[lane()], token.v, V) - delta);
+        share.d_logit = scale * share.p * excess;  // (P4)
         shared.shares[lane()] = share;
       }
       add_shares(shared, task, s);
@@ -270,13 +280,11 @@ struct Backward : Walk {
   }
 };
 
-Launches forward(const Call& call, Arenas& arenas) {
-  const GateSums gates = GateSums::take(arenas.workspace, call);
+Launches forward(const Call& call, Arenas& /*arenas*/) {
   return [=](void* stream) {
-    const Walk walk = Walk::of(call, gates);
+    const Walk walk = Walk::of(call, call.g);
     const std::int64_t queries = walk.tasks(call.shape.HV);
     const std::int64_t keys = call.k_cache.data ? walk.tasks(call.shape.H) : 0;
-    gates.find(call, stream);
     launch(Forward{walk, call.o, queries}, std::min(queries, kMaxBlocks), stream);
     launch(KeyCache{Walk::of(call, {}), call.k_cache, keys}, std::min(keys, kMaxBlocks), stream);
     write_gate_cache(call, stream);
@@ -286,11 +294,10 @@ Launches forward(const Call& call, Arenas& arenas) {
 
 Launches backward(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
-  const GateSums gates = GateSums::take(workspace, call);
-  const Walk walk = Walk::of(call, gates);
+  const Walk walk = Walk::of(call, call.g);
   const std::int64_t tasks = walk.tasks(call.shape.HV);
   const std::int64_t blocks = std::min<std::int64_t>(tasks, Walk::kBlocksPerSm * call.gpu.sms);
-  auto* const trails = workspace.take<float>(blocks * call.shape.T * kWarp);
+  auto* const trails = workspace.take<Backward::Footprint>(blocks * call.shape.T * kWarp);
   const Staged dk = Staged::in_float32(workspace, call.dk);
   const Staged dv = Staged::in_float32(workspace, call.dv);
   const Staged dw = Staged::in_float32(workspace, call.dw);
@@ -298,7 +305,6 @@ Launches backward(const Call& call, Arenas& arenas) {
   const Staged dg = Staged::in_float32(workspace, call.dg);
 
   return [=](void* stream) {
-    gates.find(call, stream);
     for (const Staged* sums : {&dk, &dv, &dw, &dbeta, &dg}) {
       const Tokens& dense = sums->tensor();
       fill_with_zeros(dense.data, dense.batches * dense.batch_stride * sizeof(float), stream);

@@ -75,7 +75,7 @@ struct WyStep {
       shared.beta[i] = read(beta);
       shared.g[i] = read(g);
       shared.norm[i] =
-          normalize ? 1 / std::sqrt(shared.scores.at[i][i] + kNormEpsilon) : 1.0f;  // (D15)
+          normalize ? 1 / std::sqrt(with_epsilon(shared.scores.at[i][i])) : 1.0f;  // (D15)
     }
     sync_block();  // So are the gates.
     if (i >= kTile) return;
@@ -172,7 +172,7 @@ void run_wy(const Args& args, const WyFactors& factors, const ConstView& a, cons
                     static_cast<int>(factors.chunk_size),
                     normalize};
   launch(step, blocks, stream);
-  clear_tails(sequences, {step.t, step.w, step.u}, stream);
+  finish_results(sequences, {step.t, step.w, step.u}, States{}, 0, stream);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "cuda/common/scalars.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/products.cuh"
+#include "cuda/tile/range.cuh"
 #include "cuda/tile/ring.cuh"
 #include "cuda/tile/sums.cuh"
 
@@ -32,6 +33,35 @@ struct Rows {
   int slice;
 };
 
+/// (B1)
+CW_DEVICE Pair divisors_for(Pair z) {
+  return {1 / (z.first + kNormalizerEpsilon), 1 / (z.second + kNormalizerEpsilon)};
+}
+
+/// Of the later of two chunks.
+struct Later {
+  Vector weights, dz;
+};
+
+/// The row sums of many tiles, in float64 from tile to tile. In float32 a term that repeats would
+/// be rounded the same way each time.
+class LongRowSums {
+ public:
+  CW_DEVICE void add(const Accumulator& tile) {
+    float own[2] = {};
+    for_each_element([&](int i) { own[i / 2 % 2] += tile.x[i]; });
+    unrolled<2>([&](int half) { part_[half] += own[half]; });
+  }
+
+  CW_DEVICE void store(Vector& sums) const {
+    const auto whole = [&](int half) { return sum_lanes<4>(static_cast<float>(part_[half])); };
+    store_own_rows(sums, {whole(0), whole(1)});
+  }
+
+ private:
+  double part_[2] = {};
+};
+
 template <class T>
 struct Parallel {
   static constexpr int kThreads = kGroup + kWarp;  // One warpgroup, and a warp that loads.
@@ -41,8 +71,8 @@ struct Parallel {
   struct Shared {
     SharedTile<T> own[8][1];  ///< The queries, then `left`. At the end, the output.
     SharedTile<T> stream[kSlots][1];
-    Vector dz[2];  ///< Of the later chunk. A warp may be one chunk ahead of another.
-    Vector z;
+    Later later[2];  ///< A warp may be one chunk ahead of another.
+    Vector z, dO_dot_O;
     Ring<1> own_ring;
     Ring<kSlots> ring;
     Rows rows;
@@ -62,7 +92,7 @@ struct Parallel {
     const Rows& rows = shared.rows;
     if (rows.chunk < 0 || rows.chunk >= rows.segment.chunks()) return;
     if (group_index() == 0) {
-      compute(shared, rows);
+      sum.weight == Weight::numerator ? find_numerator(shared, rows) : compute(shared, rows);
     } else if (is_feeder()) {
       feed(shared, rows);
     }
@@ -70,7 +100,7 @@ struct Parallel {
 
   /// The blocks with the most to do go first.
   CW_DEVICE Rows find_rows() const {
-    const int heads = static_cast<int>(sum.out.heads);
+    const int heads = static_cast<int>(sum.query.heads);
     const int block = sum.backwards ? block_index() : block_count() - 1 - block_index();
     const int number = block / slices / heads;
     const Segment segment = Split{sum.sequences}.segment(sum.sequences.sequence_of_chunk(number));
@@ -130,19 +160,52 @@ struct Parallel {
             });
       } else if (sum.weight == Weight::taylor) {
         W = taylor(W);
+        if (sum.weights.data) {
+          const Later& later = read_later(shared, rows, other);
+          sync_group();  // The weights are there.
+          W = W * later.weights;
+        }
       } else {
         W = slope(W, shared, rows, other, item);
       }
       if (other == rows.chunk) W = sum.backwards ? upper(W) : low(W);
       z.add(W);
 
-      const Operand<T> rounded = narrow<T>(W);
+      // The tensor cores round their sums towards zero, so they add up only one chunk's terms.
+      const RowsInUnits<T> weights(W);
 #pragma unroll
       for (int i = 0; i < kOutTiles; ++i) {
-        if (i < out_tiles(rows)) add_next(O[i], rounded, false, shared, item);
+        if (i >= out_tiles(rows)) continue;
+        Accumulator terms{};
+        add_next(terms, weights.rounded, false, shared, item);
+        O[i] = O[i] + weights.units * terms;
       }
     }
     finish(O, z, shared, rows);
+  }
+
+  /// (B8)
+  CW_DEVICE void find_numerator(Shared& shared, const Rows& rows) const {
+    LongRowSums z;
+    LongRowSums dO_dot_O;
+    int item = 0;
+    shared.own_ring.wait_full(0);
+    for (int other = 0; other <= rows.chunk; ++other) {
+      Accumulator P = taylor(sum.scale * dot_rows(shared, 0, query.tiles, item));
+      if (other == rows.chunk) P = low(P);
+      z.add(P);
+      dO_dot_O.add(P * dot_rows(shared, query.tiles, left.tiles, item));
+    }
+    z.store(shared.z);
+    dO_dot_O.store(shared.dO_dot_O);
+    sync_group();  // Both are whole.
+    if (warp_in_group() != 0) return;
+
+    const ChunkRows own = rows_of(rows.segment, rows.chunk);
+    const Pair w = divisors_for(shared.z.pairs[lane()]);
+    const Pair dz = read_scalars_or(sum.callers_dz, 0, own, rows.head);
+    write_scalars(sum.weights, own, rows.head, w);
+    write_scalars(sum.dz, own, rows.head, dz - shared.dO_dot_O.pairs[lane()] * w * w);
   }
 
   /// Adds the product of `factor` and the next tile of the stream.
@@ -168,19 +231,29 @@ struct Parallel {
     return dots;
   }
 
+  /// The group must synchronize before it reads them.
+  CW_DEVICE const Later& read_later(Shared& shared, const Rows& rows, int other) const {
+    Later& later = shared.later[other % 2];
+    const ChunkRows tokens = rows_of(rows.segment, larger(rows.chunk, other));
+    if (warp_in_group() == 0) {
+      later.weights.pairs[lane()] = read_scalars_or(sum.weights, 1, tokens, rows.head);
+    } else if (warp_in_group() == 1) {
+      later.dz.pairs[lane()] = read_scalars_or(sum.dz, 0, tokens, rows.head);
+    }
+    return later;
+  }
+
   /// (B9)
   CW_DEVICE Accumulator slope(const Accumulator& x, Shared& shared, const Rows& rows, int other,
                               int& item) const {
-    Vector& dz = shared.dz[other % 2];
-    if (warp_in_group() == 0) {
-      const ChunkRows later = rows_of(rows.segment, larger(rows.chunk, other));
-      dz.pairs[lane()] = read_scalars_or(sum.dz, 0, later, rows.head);
-    }
+    const Later& later = read_later(shared, rows, other);
     const Accumulator dP = dot_rows(shared, query.tiles, left.tiles, item);
-    sync_group();  // dz is there.
+    sync_group();  // w and dz are there.
     return make_tile([&](int i) {
-      return sum.scale * (1 + x.x[i]) *
-             (dP.x[i] + (sum.backwards ? dz.at_column(i) : dz.at_row(i)));
+      const auto own = [&](const Vector& numbers) {
+        return sum.backwards ? numbers.at_column(i) : numbers.at_row(i);
+      };
+      return sum.scale * (1 + x.x[i]) * (dP.x[i] * own(later.weights) + own(later.dz));
     });
   }
 
@@ -188,13 +261,8 @@ struct Parallel {
                         const Rows& rows) const {
     z.store(shared.z);
     sync_group();  // z is whole, and no one still reads the queries.
-#pragma unroll
-    for (int t = 0; t < kOutTiles; ++t) {
-      store(shared.own[t][0], narrow<T>(make_tile([&](int i) {
-              return O[t].x[i] *
-                     (sum.normalize ? 1 / (shared.z.at_row(i) + kNormalizerEpsilon) : 1.0f);
-            })));
-    }
+    const Pair factors = sum.normalize ? divisors_for(own_rows(shared.z)) : Pair{1, 1};
+    unrolled<kOutTiles>([&](int t) { store(shared.own[t][0], narrow<T>(factors * O[t])); });
     fence_async();
     sync_group();  // The output is whole.
 
@@ -220,11 +288,12 @@ std::int64_t count_blocks(const Sequences& sequences, std::int64_t heads, std::i
 }  // namespace
 
 void launch_parallel(const ParallelSum& sum, void* stream) {
-  const auto slices = static_cast<int>(divide_up(sum.value.width, kOutTiles * kTile));
+  const std::int64_t width = std::max<std::int64_t>(sum.value.width, 1);
+  const auto slices = static_cast<int>(divide_up(width, kOutTiles * kTile));
   with_type(sum.query.dtype, [&]<class T>() {
     launch(Parallel<T>{Tiled(sum.query), Tiled(sum.key), Tiled(sum.value), Tiled(sum.out),
                        Tiled(sum.left), Tiled(sum.right), sum, slices},
-           count_blocks(sum.sequences, sum.out.heads, sum.value.width), stream);
+           count_blocks(sum.sequences, sum.query.heads, width), stream);
   });
 }
 

@@ -8,9 +8,11 @@
 //     group 9          x itself
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "cuda/based/call.cuh"
+#include "cuda/tile/range.cuh"
 #include "cuda/tile/shared.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
@@ -18,6 +20,7 @@ namespace chunkwise::kernels::based::CW_RUNG {
 inline constexpr int kFeatureTiles = 3;
 inline constexpr int kSlots = kFeatureTiles * kTile;
 inline constexpr int kConstantSlot = 8 * kChunkedK + 8;
+inline constexpr int kCentreSlot = kConstantSlot + 1;  ///< One of the zeros: see centre.cuh.
 inline constexpr int kLinearSlots = 9 * kChunkedK;
 inline constexpr int kUsedSlots = 10 * kChunkedK;
 
@@ -38,6 +41,13 @@ CW_DEVICE int state_row(int slot, int K) {
   return slot >= kLinearSlots && slot < kUsedSlots && i < K ? 1 + i : kSlots;
 }
 
+/// What a token's vector x gets from D, the gradient of its features.
+struct Chained {
+  float dx[kChunkedK] = {};  ///< Of the vector times its map's factor.
+  float dot = 0;             ///< The features' dot product with D.
+  float at_centre = 0;       ///< D's entry in kCentreSlot.
+};
+
 /// A token's vector, times its map's factor.
 struct Scaled {
   float x[kChunkedK];
@@ -51,55 +61,93 @@ struct Scaled {
     for (int i = 0; i < kChunkedK; ++i) x[i] *= map.factor;
   }
 
-  /// (B2)
-  CW_DEVICE float feature(int slot) const {
-    const float own = x[first_factor(slot)];
-    if (slot < kChunkedK) return map.square * own * own;
+  /// (B2), times a weight.
+  CW_DEVICE float feature(int slot, float weight) const {
+    const float own = weight * x[first_factor(slot)];
+    if (slot < kChunkedK) return map.square * own * x[slot];
     if (slot < kConstantSlot) return own * x[second_factor(slot)];
-    if (slot < kLinearSlots) return slot == kConstantSlot ? 1.0f : 0.0f;
+    if (slot < kLinearSlots) return slot == kConstantSlot ? weight : 0.0f;
     return own;
   }
 
+  /// No feature is larger.
+  CW_DEVICE float bound() const {
+    float peak = 1;
+    unrolled<kChunkedK>([&](int i) { peak = std::fmax(peak, std::abs(x[i])); });
+    return peak * peak;
+  }
+
   template <class T>
-  CW_DEVICE void write_features(FeatureTiles<T>& tiles, int token) const {
+  CW_DEVICE void write_features(FeatureTiles<T>& tiles, int token, float weight) const {
 #pragma unroll
     for (int c = 0; c < kUsedSlots / 8; ++c) {
       float eight[8];
 #pragma unroll
-      for (int i = 0; i < 8; ++i) eight[i] = feature(8 * c + i);
+      for (int i = 0; i < 8; ++i) eight[i] = feature(8 * c + i, weight);
       piece(tiles[c / 8], token, c % 8) = make_piece<T>(eight);
     }
   }
 
-  /// Adds to dx what reaches the unscaled vector from the gradient of its features. (B13)
+  /// Goes back through the features. Where T needs units, each slot of D has one. (B13)
   template <class T>
-  CW_DEVICE void chain(const FeatureTiles<T>& d_features, int token, float (&dx)[kChunkedK]) const {
-    float sums[kChunkedK] = {};
+  CW_DEVICE Chained chain(const FeatureTiles<T>& D, const Vector (&units)[kFeatureTiles],
+                          int token) const {
+    Chained sums;
 #pragma unroll
     for (int c = 0; c < kUsedSlots / 8; ++c) {
       float eight[8];
-      read_piece<T>(piece(d_features[c / 8], token, c % 8), eight);
+      read_piece<T>(piece(D[c / 8], token, c % 8), eight);
 #pragma unroll
-      for (int e = 0; e < 8; ++e) add_through(8 * c + e, eight[e], sums);
+      for (int e = 0; e < 8; ++e) {
+        if constexpr (kNeedsUnits<T>) eight[e] *= units[c / 8][8 * (c % 8) + e];
+        add_through(8 * c + e, eight[e], sums);
+      }
     }
-#pragma unroll
-    for (int i = 0; i < kChunkedK; ++i) dx[i] += map.factor * sums[i];
+    // x'dx has each product twice and each linear feature once, and add_through() has the rest.
+    unrolled<kChunkedK>([&](int i) { sums.dot += x[i] * sums.dx[i]; });
+    sums.dot /= 2;
+    return sums;
   }
 
  private:
-  CW_DEVICE void add_through(int slot, float gradient, float (&sums)[kChunkedK]) const {
+  CW_DEVICE void add_through(int slot, float gradient, Chained& sums) const {
     const int i = first_factor(slot);
     const int j = second_factor(slot);
     if (slot < kChunkedK) {
-      sums[i] += 2 * map.square * gradient * x[i];
+      sums.dx[i] += 2 * map.square * gradient * x[i];
     } else if (slot < kConstantSlot) {
-      sums[i] += gradient * x[j];
-      sums[j] += gradient * x[i];
+      sums.dx[i] += gradient * x[j];
+      sums.dx[j] += gradient * x[i];
+    } else if (slot == kConstantSlot) {
+      sums.dot += 2 * gradient;
+    } else if (slot == kCentreSlot) {
+      sums.at_centre = gradient;
     } else if (slot >= kLinearSlots) {
-      sums[i] += gradient;
+      sums.dx[i] += gradient;
+      sums.dot += gradient * x[i];
     }
   }
 };
+
+/// The unit of a chunk's key features. A product sums over them, so they all share one, and only
+/// other chunks read that sum. A thread has its `own` key, and looks at one of the other warp's.
+template <class T, class Weight>
+CW_DEVICE float unit_of_keys(const Scaled& own, const SharedTile<T>& keys, int token,
+                             const Weight& weight) {
+  if constexpr (kNeedsUnits<T>) {
+    const int other = token ^ kWarp;
+    const float others = std::abs(weight(other)) * Scaled(keys, other, own.map).bound();
+    return top_unit(max_of_lanes(std::fmax(std::abs(weight(token)) * own.bound(), others)));
+  } else {
+    return 1;
+  }
+}
+
+/// x over a unit, which for bfloat16 is 1.
+template <class T>
+CW_DEVICE float in_unit(float x, float unit) {
+  return kNeedsUnits<T> ? x * per(unit) : x;
+}
 
 /// Zeroes a token's slots past the tenth group. Once is enough: nothing writes there again.
 template <class T>

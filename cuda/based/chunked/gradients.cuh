@@ -7,12 +7,15 @@
 //
 // The carrier holds the state with a row for each feature, because here the product that reads it
 // sums over its columns. One warp has the extra column, and hands it to the scorer. The chainers
-// add the two parts of dx, and leave it in x's place for the feeder. The labels are those of
-// docs/based.md.
+// add the two parts of dx, and leave it in x's place for the feeder. For dq the state is centred
+// (centre.cuh). The labels are those of docs/based.md.
 #pragma once
 
+#include "cuda/based/chunked/centre.cuh"
 #include "cuda/based/chunked/moments.cuh"
+#include "cuda/linear/parallel.cuh"
 #include "cuda/tile/products.cuh"
+#include "cuda/tile/sums.cuh"
 #include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
@@ -29,27 +32,45 @@ struct GradientMemory {
     SharedTile<T> value[1];  ///< y's tokens' side.
   };
 
-  /// The extra columns of those two. Only a head's first slice counts them.
   struct Extras {
-    Vector given, value;
+    Vector value;        ///< Its extra column, which goes into the moments.
+    Vector weights, dz;  ///< Of the later tokens. Only a head's first slice counts dz.
+    Vector callers_dz;   ///< Likewise, for dq.
+    Vector given_units;  ///< In float16: those of the tokens of d_features.
+  };
+
+  /// What goes with Y.
+  struct KeyNumbers {
+    FeatureSums sums;  ///< For dq.
+    float unit;        ///< In float16.
+  };
+
+  using PerChannel = float[kChunkedK][kTile + 4];  ///< A vector for each token, transposed.
+
+  /// What goes with d_features.
+  struct Results {
+    Vector units[kFeatureTiles];  ///< In float16: those of its slots.
+    PerChannel dx;                ///< The scorer's part.
+    PerChannel slope;             ///< For dq: the gradient of the state's share of z,
+    Vector z, dO_dot_O;           ///< and the chunk's own shares of z and of dO'(z o).
   };
 
   Stage stages[kStages];
   FeatureTiles<T> Y[kFeatureSlots];
   FeatureTiles<T> d_features[kFeatureSlots];
-  float scorers_dx[kFeatureSlots][kChunkedK][kTile + 4];  ///< Transposed.
+  Results results[kFeatureSlots];
+  KeyNumbers key_numbers[kFeatureSlots];
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
+  Centre centre;
   Relay<kStages> input_ring;
   Relay<kFeatureSlots> feature_ring;
   Relay<kFeatureSlots> result_ring;
   Task task;
 };
 
-template <class T>
+template <class T, bool kBackwards>
 struct GradientRoles {
-  using Tiles = Accumulator[kFeatureTiles];
-
   const GradientSweep& sweep;
   const Task& task;
   GradientMemory<T>& memory;
@@ -57,6 +78,15 @@ struct GradientRoles {
   CW_DEVICE int steps() const { return task.segment.chunks(); }
   CW_DEVICE auto& stage_at(int step) const { return memory.stages[memory.input_ring.slot(step)]; }
   CW_DEVICE auto& extras_at(int step) const { return memory.extras[memory.input_ring.slot(step)]; }
+  CW_DEVICE auto& results_at(int step) const {
+    return memory.results[memory.result_ring.slot(step)];
+  }
+  CW_DEVICE auto& key_numbers_at(int step) const {
+    return memory.key_numbers[memory.feature_ring.slot(step)];
+  }
+
+  /// Without the division by z nothing cancels.
+  CW_DEVICE bool centres() const { return !kBackwards && sweep.normalize; }
 
   /// The first warpgroup does this before any other work.
   CW_DEVICE void set_up() const {
@@ -64,77 +94,135 @@ struct GradientRoles {
     for (auto& Y : memory.Y) clear_unused_slots(Y, thread_index());
   }
 
-  CW_DEVICE void load_state(Tiles& S) const {
-    const State columns = sweep.slice_of(sweep.first_state(task), task);
-    unrolled<kFeatureTiles>([&](int p) { S[p] = {}; });
-    if (!columns.data) return;
-    unrolled<kFeatureTiles>([&](int p) {
-      const int rows[] = {state_row(kTile * p + row_of(0), sweep.K),
-                          state_row(kTile * p + row_of(2), sweep.K)};
-      S[p] = make_tile([&](int i) { return columns.get(rows[i / 2 % 2], column_of(i)); });
-    });
+  CW_DEVICE void load_state(Carried& S) const {
+    const State first = sweep.first_state(task);
+    const State columns = sweep.slice_of(first, task);
+    if (columns.data) {
+      unrolled<kFeatureTiles>([&](int p) {
+        const int rows[] = {state_row(kTile * p + row_of(0), sweep.K),
+                            state_row(kTile * p + row_of(2), sweep.K)};
+        S.tiles[p] = make_tile([&](int i) { return columns.get(rows[i / 2 % 2], column_of(i)); });
+      });
+    }
+    if (centres()) memory.centre.start(S, sweep.extra_of(first), sweep.K);
   }
 
   CW_DEVICE void featurize(int step, int token) const {
+    const auto& in = stage_at(step);
+    auto& Y = memory.Y[memory.feature_ring.slot(step)];
+    const auto weight = [&](int t) { return kBackwards ? extras_at(step).weights[t] : 1.0f; };
     memory.input_ring.wait_full(step);
+    if constexpr (kNeedsUnits<T>) extras_at(step).given_units[token] = given_unit(step, token);
     memory.feature_ring.wait_free(step);
-    Scaled(stage_at(step).y[0], token, sweep.key_map)
-        .write_features(memory.Y[memory.feature_ring.slot(step)], token);
+    const Scaled y(in.y[0], token, sweep.key_map);
+    const float unit = unit_of_keys(y, in.y[0], token, weight);
+    y.write_features(Y, token, in_unit<T>(weight(token), unit));
+    if (kNeedsUnits<T> && token == 0) key_numbers_at(step).unit = unit;
+    if (centres()) key_numbers_at(step).sums.write(Y);
     fence_async();
     memory.feature_ring.fill(step);
   }
 
+  /// The sum of the magnitudes in a token's row of `given` is under this unit. Its product with a
+  /// row of the state's copy therefore fits where that row does.
+  CW_DEVICE float given_unit(int step, int token) const {
+    float sum = 0;
+    unrolled<kTile / 8>([&](int c) {
+      float eight[8];
+      read_piece<T>(piece(stage_at(step).given[0], token, c), eight);
+      unrolled<8>([&](int e) { sum += std::abs(eight[e]); });
+    });
+    return unit_of(2 * sum);
+  }
+
   /// Two sums take turns, so that the tensor cores run on while one is stored.
-  CW_DEVICE void carry(int step, Tiles& S) const {
+  CW_DEVICE void carry(int step, Carried& S) const {
     const auto& in = stage_at(step);
     auto& d_features = memory.d_features[memory.result_ring.slot(step)];
     const auto& Y = memory.Y[memory.feature_ring.slot(step)];
     Accumulator D[2];
-    const auto read = [&](int p) { multiply(D[p % 2], narrow<T>(S[p]), transposed(in.given[0])); };
-    const auto hand_on = [&](int p) { store(transposed(d_features[p]), narrow<T>(D[p % 2])); };
+    PerFeature units;
+    const auto read = [&](int p) {
+      const RowsInUnits<T> copy(S.tiles[p]);
+      units[p] = S.unit * copy.units;
+      multiply(D[p % 2], copy.rounded, transposed(in.given[0]));
+    };
+    const auto hand_on = [&](int p) {
+      if constexpr (kNeedsUnits<T>) store_own_rows(results_at(step).units[p], units[p]);
+      store(transposed(d_features[p]), narrow<T>(make_tile([&](int i) {
+              return in_unit<T>(D[p % 2].x[i], extras_at(step).given_units.at_column(i));
+            })));
+    };
 
     memory.input_ring.wait_full(step);
     read(0);  // (B11), (B12)
     read(1);
     memory.result_ring.wait_free(step);
+    if constexpr (kNeedsUnits<T>) memory.feature_ring.wait_full(step);  // It brings the units.
     wait_for<1>(D[0]);
     hand_on(0);
     read(2);
     wait_for<1>(D[1]);
     hand_on(1);
     memory.feature_ring.wait_full(step);
+    if constexpr (kNeedsUnits<T>) S.change_unit(key_numbers_at(step).unit);
     unrolled<kFeatureTiles>(
-        [&](int p) { multiply_add(S[p], transposed(Y[p]), in.value[0]); });  // (B7)
+        [&](int p) { multiply_add(S.tiles[p], transposed(Y[p]), in.value[0]); });  // (B7)
     wait_for<kFeatureTiles>(D[0]);
     hand_on(2);
     memory.result_ring.fill(step);
-    wait_for(S);
+    PerFeature sums{};
+    if (centres())
+      unrolled<kFeatureTiles>([&](int p) { sums[p] = key_numbers_at(step).sums.own(p); });
+    wait_for(S.tiles);
     memory.feature_ring.release(step);
     memory.input_ring.release(step);
+    if (!centres()) return;
+    memory.centre.subtract(S, sums);
+    if (step % Centre::kChunksBetweenMoves == 0) memory.centre.move_to_mean(S);
   }
 
   /// dx from within the chunk, and from the state's extra column.
   CW_DEVICE void score(int step) const {
     const auto& in = stage_at(step);
     const auto& extras = extras_at(step);
+    const auto of_later = [](const Vector& numbers, int i) {
+      return kBackwards ? numbers.at_column(i) : numbers.at_row(i);
+    };
     Accumulator dots;
     Accumulator dP;
     memory.input_ring.wait_full(step);
-    BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
+    const BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
     multiply<kChunkedK>(dots, in.x[0], transposed(in.y[0]));
     multiply_rows(dP, in.given, in.value);
     wait_for(dots, dP);
-    const Accumulator dS = make_tile([&](int i) {  // (B9)
+    RowSums z;
+    RowSums dO_dot_O;
+    if constexpr (!kBackwards) {
+      const Accumulator P = low(taylor(dots, sweep.scale));
+      z.add(P);
+      dO_dot_O.add(P * dP);
+    }
+    const RowsInUnits<T> dX(causal<kBackwards>(make_tile([&](int i) {  // (B9)
       return (sweep.scale + sweep.scale * sweep.scale * dots.x[i]) *
-             (dP.x[i] + extras.given.at_row(i) * extras.value.at_column(i));
-    });
+             (dP.x[i] * of_later(extras.weights, i) + of_later(extras.dz, i));
+    })));
     Accumulator dx;
-    multiply(dx, narrow<T>(sweep.mask(dS)), in.y[0]);  // (B11), (B12)
-    unrolled<8>([&](int e) { slope.x[e] *= extras.given.at_row(e); });
+    multiply(dx, dX.rounded, in.y[0]);  // (B11), (B12)
+
+    auto& results = results_at(step);
     memory.result_ring.wait_free(step);
+    if constexpr (!kBackwards) {
+      z.store(results.z);
+      dO_dot_O.store(results.dO_dot_O);
+      unrolled<8>([&](int e) { results.slope[column_of(e)][row_of(e)] = slope.x[e]; });
+    }
     wait_for(dx);
-    auto& handed = memory.scorers_dx[memory.result_ring.slot(step)];
-    unrolled<8>([&](int e) { handed[column_of(e)][row_of(e)] = dx.x[e] + slope.x[e]; });
+    const Accumulator within = dX.units * dx;
+    const bool adds_slope = kBackwards && task.slice == 0;  // v's extra column is 1.
+    unrolled<8>([&](int e) {
+      results.dx[column_of(e)][row_of(e)] = within.x[e] + (adds_slope ? slope.x[e] : 0.0f);
+    });
     memory.result_ring.fill(step);
   }
 
@@ -142,18 +230,33 @@ struct GradientRoles {
     return memory.moments[memory.input_ring.slot(step)];
   }
   CW_DEVICE void add_to(Moments<T>& moments, int step) const {
-    moments.add(stage_at(step).y, extras_at(step).value);
+    moments.template add<kBackwards>(stage_at(step).y, extras_at(step).value);
   }
   CW_DEVICE static State last_moments() { return {}; }
 
   CW_DEVICE void chain(int step, int token) const {
-    const int slot = memory.result_ring.slot(step);
+    const auto& extras = extras_at(step);
+    const auto& results = results_at(step);
     SharedTile<T>& x = stage_at(step).x[0];
     memory.input_ring.wait_full(step);
     memory.result_ring.wait_full(step);
+    const Chained chained =
+        Scaled(x, token, sweep.query_map)
+            .chain(memory.d_features[memory.result_ring.slot(step)], results.units, token);
+    const float unit = kNeedsUnits<T> ? extras.given_units[token] : 1.0f;
+    const float weight = kBackwards ? 1.0f : extras.weights[token];
+    const float factor = weight * unit * sweep.query_map.factor;
     float dx[kChunkedK];
-    unrolled<kChunkedK>([&](int i) { dx[i] = memory.scorers_dx[slot][i][token]; });
-    Scaled(x, token, sweep.query_map).chain(memory.d_features[slot], token, dx);
+    unrolled<kChunkedK>([&](int i) { dx[i] = results.dx[i][token] + factor * chained.dx[i]; });
+    if constexpr (!kBackwards) {
+      float dz = extras.callers_dz[token];
+      if (centres()) {  // N'(c - o), without ever forming o. (B15)
+        const float z = results.z[token] + linear::kNormalizerEpsilon;
+        dz += weight *
+              (weight * (unit * (z * chained.at_centre - chained.dot) - results.dO_dot_O[token]));
+      }
+      unrolled<kChunkedK>([&](int i) { dx[i] += dz * results.slope[i][token]; });
+    }
     memory.result_ring.release(step);
     unrolled<kChunkedK / 8>([&](int c) { piece(x, token, c) = make_piece<T>(&dx[8 * c]); });
     fence_async();
@@ -178,19 +281,27 @@ struct GradientRoles {
   }
 
   struct ExtraPairs {
-    Pair given, value;
+    Pair value, weights, dz, callers_dz;
   };
 
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(task, step);
-    return {task.slice == 0 ? sweep.given.read_extra(rows, task.head) : Pair{},
-            sweep.value.read_extra(rows, task.head)};
+    const Extended& later = kBackwards ? sweep.value : sweep.given;
+    ExtraPairs pairs{sweep.value.read_extra(rows, task.head), later.read_weights(rows, task.head),
+                     Pair{}, Pair{}};
+    if (task.slice > 0) return pairs;
+    pairs.dz = kBackwards ? pairs.value : later.read_extra(rows, task.head);
+    if (!kBackwards) pairs.callers_dz = read_scalars_or(sweep.callers_dz, 0, rows, task.head);
+    return pairs;
   }
 
   CW_DEVICE void write_extras(int step, const ExtraPairs& pairs) const {
-    extras_at(step).given.pairs[lane()] = pairs.given;
-    extras_at(step).value.pairs[lane()] = pairs.value;
+    auto& extras = extras_at(step);
+    extras.value.pairs[lane()] = pairs.value;
+    extras.weights.pairs[lane()] = pairs.weights;
+    extras.dz.pairs[lane()] = pairs.dz;
+    extras.callers_dz.pairs[lane()] = pairs.callers_dz;
   }
 };
 

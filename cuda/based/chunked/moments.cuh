@@ -8,6 +8,9 @@
 // M is one block of 16 x 16, where a column of features would cost the tensor cores as much as 64.
 #pragma once
 
+#include <cmath>
+#include <cstdint>
+
 #include "cuda/based/chunked/features.cuh"
 #include "cuda/based/chunked/sweeps.cuh"
 #include "cuda/tile/blocks.cuh"
@@ -20,14 +23,15 @@ struct SharedMoments {
   alignas(16) Block16<T> M[kWarp];  ///< A right factor.
   Quad m[4];
   float c[4];  ///< In parts.
+  float M_unit;
 
   /// For this warp's 16 vectors x: the gradient of z, at `part` of the way from 0 to each.
   CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor, float part = 1) const {
     const Quad own_m = m[lane() % 4];
+    const float M_factor = part * factor * (kNeedsUnits<T> ? M_unit : 1.0f);
     BlockSum slope = x.times(M[lane()]);
-    unrolled<8>([&](int e) {
-      slope.x[e] = factor * (own_m.x[e / 4 * 2 + e % 2] + part * factor * slope.x[e]);
-    });
+    unrolled<8>(
+        [&](int e) { slope.x[e] = factor * (own_m.x[e / 4 * 2 + e % 2] + M_factor * slope.x[e]); });
     return slope;
   }
 
@@ -76,12 +80,18 @@ class Moments {
     });
   }
 
-  /// (B7)
+  /// Forwards w is 1, or 0 where y is 0 too, so w y is y. (B7)
+  template <bool kBackwards>
   CW_DEVICE void add(const SharedTile<T> (&y)[1], const Vector& w) {
     Block y_t[4];
     Pair weights[8];
     unrolled<4>([&](int j) { y_t[j] = Block::template load<false, true>(y, 0, j); });
     unrolled<8>([&](int j) { weights[j] = w.pairs[4 * j + lane() % 4]; });
+    const auto w_times_y = [&](int j, int matrix) {
+      return weights[2 * j + matrix / 2] * unpack<T>(y_t[j].pair[0][matrix]);
+    };
+    const float unit =
+        kBackwards ? unit_in_warp<16>([&](int i) { return w_times_y(i / 4, i % 4); }) : 1.0f;
     float c = 0;
     float m[2] = {};
     BlockSum M;
@@ -89,9 +99,11 @@ class Moments {
       Block w_y;  // Transposing it makes a right factor, and only reorders its four matrices.
       unrolled<4>([&](int matrix) {
         const Pair two = weights[2 * j + matrix / 2];
-        const Pair entries = unpack<T>(y_t[j].pair[0][matrix]);
-        const Pair terms{two.first * entries.first, two.second * entries.second};
-        w_y.pair[0][matrix % 2 * 2 + matrix / 2] = pack<T>(terms.first, terms.second);
+        const std::uint32_t entries = y_t[j].pair[0][matrix];
+        const Pair terms = kBackwards ? w_times_y(j, matrix) : unpack<T>(entries);
+        w_y.pair[0][matrix % 2 * 2 + matrix / 2] =
+            kBackwards ? pack<T>(in_unit<T>(terms.first, unit), in_unit<T>(terms.second, unit))
+                       : entries;
         m[matrix % 2] += terms.first + terms.second;
         if (matrix % 2 == 0) c += two.first + two.second;
       });
@@ -100,11 +112,15 @@ class Moments {
     const float factor = sweep_.key_map.factor;
     c_ += c;
     unrolled<2>([&](int h) { m_[h] += factor * m[h]; });
-    unrolled<8>([&](int e) { M_.x[e] += factor * factor * M.x[e]; });
+    unrolled<8>([&](int e) { M_.x[e] += factor * factor * unit * M.x[e]; });
   }
 
   CW_DEVICE void publish(SharedMoments<T>& shared) const {
-    const Block rounded = Block::left(M_);  // M is its own transpose.
+    const float unit = unit_in_warp<4>([&](int i) { return Pair{M_.x[2 * i], M_.x[2 * i + 1]}; });
+    BlockSum M;
+    unrolled<8>([&](int e) { M.x[e] = in_unit<T>(M_.x[e], unit); });
+    if (kNeedsUnits<T> && lane() == 0) shared.M_unit = unit;
+    const Block rounded = Block::left(M);  // M is its own transpose.
     const auto& matrices = rounded.pair[0];
     shared.M[lane()] = {{{matrices[0], matrices[2], matrices[1], matrices[3]}}};
     const float m[] = {sum_lanes<4>(m_[0]), sum_lanes<4>(m_[1])};
@@ -116,6 +132,21 @@ class Moments {
 
  private:
   using Block = Block16<T>;
+
+  /// One unit for an operand of which each lane has `pair(0)` to `pair(kCount - 1)`.
+  template <int kCount, class Function>
+  CW_DEVICE static float unit_in_warp(const Function& pair) {
+    if constexpr (kNeedsUnits<T>) {
+      Pair peaks{};
+      unrolled<kCount>([&](int i) {
+        const Pair two = pair(i);
+        peaks = max_of(peaks, {std::abs(two.first), std::abs(two.second)});
+      });
+      return top_unit(max_of_lanes(std::fmax(peaks.first, peaks.second)));
+    } else {
+      return 1;
+    }
+  }
 
   /// The row of the state that m_[h] is a part of, or one past the end.
   CW_DEVICE int linear_row(int h) const {

@@ -1,21 +1,28 @@
-// The first step of either tensor-core form's backward pass: back through the division by z.
+// What either tensor-core form's backward pass knows once it is back through the division by z.
 #pragma once
 
+#include <cstdint>
+
 #include "cuda/based/call.cuh"
-#include "cuda/common/staged.cuh"
+#include "cuda/tile/rung.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-/// The gradients of sum p v and of z. (B8)
+/// The gradients of sum p v and of z, as float32 numbers for each token. (B8)
+///
+/// N = dO / z is never stored, as it would fall below float16's range. dO goes into the products as
+/// it is, and 1 / z is its token's weight.
 struct Numerator {
-  Tokens N;   ///< It fits a ChunkMap.
-  Tokens dz;  ///< Zero if absent.
+  Tokens weights;  ///< One if absent.
+  Tokens dz;       ///< dz_total. Zero if absent.
+  Tokens dz_parts;
 
-  /// Without `use_norm` they are the caller's. With it they are in the workspace: a forward pass
-  /// must first put o in N's place and z in dz's, and divide() then replaces both.
-  Numerator(const Call& call, const Staged& d_o, Arena& workspace);
+  /// Without `use_norm` there are no weights, and dz is the caller's. With it a first sweep must
+  /// write `weights`, and `parts` heads of `dz_parts` for each of dz's.
+  Numerator(const Call& call, std::int64_t parts, Arena& workspace);
 
-  void divide(const Call& call, const Staged& d_o, void* stream) const;
+  /// Leaves their sum in dz.
+  void add_parts(void* stream) const;
 };
 
 }  // namespace chunkwise::kernels::based::CW_RUNG

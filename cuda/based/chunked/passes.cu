@@ -3,6 +3,7 @@
 #include "cuda/based/chunked/features.cuh"
 #include "cuda/based/chunked/numerator.cuh"
 #include "cuda/based/chunked/sweeps.cuh"
+#include "cuda/common/staged.cuh"
 #include "cuda/linear/parallel.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
@@ -37,10 +38,10 @@ class Sweeper {
     return sweep;
   }
 
-  void link(Sweep sweep, void* stream) const {
+  void link(Sweep sweep, Finds finds, void* stream) const {
     if (split_.slots == 0) return;
     sweep.summarize = true;
-    launch_values({sweep, {}, {}, false}, call_.q.dtype, stream);
+    launch_values({sweep, finds}, call_.q.dtype, stream);
     linear::link_decayed(split_, sweep.carries, {}, sweep.heads, stream);
   }
 
@@ -76,8 +77,9 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
     staged.copy_in(stream);
     if (copies_h0) copy_states(h0, call.h0, call.shape.N, call.shape.H, stream);
     const Sweep sweep = sweeper.forwards(h0, call.ht);
-    sweeper.link(sweep, stream);
-    launch_values({sweep, staged.o.map(), call.z, call.use_norm}, call.q.dtype, stream);
+    sweeper.link(sweep, Finds::outputs, stream);
+    launch_values({sweep, Finds::outputs, staged.o.map(), call.z, call.use_norm}, call.q.dtype,
+                  stream);
     staged.copy_out(call.sequences, stream, call.z);
   };
 }
@@ -85,27 +87,29 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
 Launches chunked_backward(const Call& call, Arenas& arenas) {
   const auto staged = StagedVectors::backward(arenas.workspace, call, slices_of(call));
   const Sweeper sweeper(call, staged, arenas.workspace);
-  const Numerator numerator(call, staged.d_o, arenas.workspace);
+  const Numerator numerator(call, slices_of(call), arenas.workspace);
   const States linked_back = sweeper.take_per_slot(arenas.workspace);
 
   return [=](void* stream) {
     const DType dtype = call.q.dtype;
-    const Extended N{ChunkMap(numerator.N), numerator.dz, 0};
+    const Extended N{staged.d_o.map(), numerator.dz, 0, numerator.weights};
     const Sweep forwards = sweeper.forwards(call.h0, {});
     const Sweep backwards = sweeper.backwards(N, linked_back);
     staged.copy_in(stream);
-    sweeper.link(forwards, stream);
+    sweeper.link(forwards, call.use_norm ? Finds::exact_summary : Finds::outputs, stream);
     if (call.use_norm) {  // (B8)
-      const bool at_once = slices_of(call) == 1;
-      const Extended incoming{staged.d_o.map(), call.dz, 0};
-      launch_values({forwards, N.map, numerator.dz, true, at_once, incoming}, dtype, stream);
-      if (!at_once) numerator.divide(call, staged.d_o, stream);
+      const Extended given{N.map, call.dz, 0};
+      launch_values(
+          {forwards, Finds::numerator, {}, numerator.weights, true, given, numerator.dz_parts},
+          dtype, stream);
+      numerator.add_parts(stream);
     }
     // Each sweep starts where the last one ended, which is still in the L2 cache.
-    sweeper.link(backwards, stream);
+    sweeper.link(backwards, Finds::dv, stream);
     launch_gradients({backwards, forwards.value, staged.dk.map()}, dtype, stream);  // (B12)
-    launch_gradients({forwards, N, staged.dq.map()}, dtype, stream);                // (B11)
-    launch_values({backwards, staged.dv.map(), {}, false}, dtype, stream);          // (B10)
+    launch_gradients({forwards, N, staged.dq.map(), call.use_norm, call.dz}, dtype,
+                     stream);                                               // (B11)
+    launch_values({backwards, Finds::dv, staged.dv.map()}, dtype, stream);  // (B10)
     staged.copy_out(call.sequences, stream);
   };
 }
@@ -124,21 +128,16 @@ ParallelSum parallel_sum(const Call& call, Weight weight, const Staged& query, c
           backwards,      weight,       call.sequences, call.scale()};
 }
 
-/// (B1)
-void find_outputs(const Call& call, const StagedVectors& in, const Tokens& o, const Tokens& z,
-                  void* stream) {
-  ParallelSum sum = parallel_sum(call, Weight::taylor, in.q, in.k, in.v.tensor(), o, false);
-  sum.normalize = call.use_norm;
-  sum.z = z;
-  launch_parallel(sum, stream);
-}
-
 Launches parallel_forward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
   const auto staged = StagedVectors::forward(arenas.workspace, call);
   return [=](void* stream) {
     staged.copy_in(stream);
-    find_outputs(call, staged, staged.o.tensor(), call.z, stream);
+    ParallelSum sum = parallel_sum(call, Weight::taylor, staged.q, staged.k, staged.v.tensor(),
+                                   staged.o.tensor(), false);
+    sum.normalize = call.use_norm;
+    sum.z = call.z;
+    launch_parallel(sum, stream);  // (B1)
     staged.copy_out(call.sequences, stream, call.z);
   };
 }
@@ -146,27 +145,33 @@ Launches parallel_forward(const Call& call, Arenas& arenas) {
 Launches parallel_backward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
   const auto staged = StagedVectors::backward(arenas.workspace, call);
-  const Numerator numerator(call, staged.d_o, arenas.workspace);
+  const Numerator numerator(call, 1, arenas.workspace);
 
   return [=](void* stream) {
-    const auto& [N, dz] = numerator;
+    const Tokens& d_o = staged.d_o.tensor();
     staged.copy_in(stream);
     if (call.use_norm) {
-      find_outputs(call, staged, N, dz, stream);
-      numerator.divide(call, staged.d_o, stream);  // (B8)
+      ParallelSum sum = parallel_sum(call, Weight::numerator, staged.q, staged.k, {}, {}, false);
+      sum.left = d_o;
+      sum.right = staged.v.tensor();
+      sum.weights = numerator.weights;
+      sum.dz = numerator.dz;
+      sum.callers_dz = call.dz;
+      launch_parallel(sum, stream);  // (B8)
     }
     ParallelSum dq = parallel_sum(call, Weight::slope, staged.q, staged.k, staged.k.tensor(),
                                   staged.dq.tensor(), false);
     ParallelSum dk = parallel_sum(call, Weight::slope, staged.k, staged.q, staged.q.tensor(),
                                   staged.dk.tensor(), true);
-    dq.left = dk.right = N;
+    ParallelSum dv =
+        parallel_sum(call, Weight::taylor, staged.k, staged.q, d_o, staged.dv.tensor(), true);
+    dq.left = dk.right = d_o;
     dq.right = dk.left = staged.v.tensor();
-    dq.dz = dk.dz = dz;
+    dq.weights = dk.weights = dv.weights = numerator.weights;
+    dq.dz = dk.dz = numerator.dz;
     launch_parallel(dq, stream);  // (B11)
     launch_parallel(dk, stream);  // (B12)
-    launch_parallel(
-        parallel_sum(call, Weight::taylor, staged.k, staged.q, N, staged.dv.tensor(), true),
-        stream);  // (B10)
+    launch_parallel(dv, stream);  // (B10)
     staged.copy_out(call.sequences, stream);
   };
 }

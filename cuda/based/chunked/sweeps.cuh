@@ -1,28 +1,37 @@
 // What Based's two chunked kernels are told. Both are linear attention on features that they build
 // in shared memory, with values that have one more column, `extra`. A block takes 64 of the others.
 //
-//     kernel      for    query   key   value, extra   direction   given
-//     values      o, z   q       k     v, 1           forwards
-//     values      dv     k       q     N, dz          backwards
-//     gradients   dq     q       k     v, 1           forwards    N, dz
-//     gradients   dk     k       q     N, dz          backwards   v, 1
+//     kernel      for        query   key   value, extra   direction   given
+//     values      o, z       q       k     v, 1           forwards
+//     values      1 / z, dz  q       k     v, 1           forwards    dO, the caller's dz
+//     values      dv         k       q     N, dz          backwards
+//     gradients   dq         q       k     v, 1           forwards    N, dz
+//     gradients   dk         k       q     N, dz          backwards   v, 1
 #pragma once
+
+#include <cstdint>
 
 #include "cuda/based/call.cuh"
 #include "cuda/common/copies.cuh"
 #include "cuda/common/grid.cuh"
 #include "cuda/common/scalars.cuh"
+#include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-/// Values with their extra column.
+/// Values with their extra column. Each row of `map` counts times its token's weight.
 struct Extended {
   ChunkMap map;
   Tokens extra;
-  float otherwise;  ///< The extra column, if that tensor is absent.
+  float otherwise;   ///< The extra column, if that tensor is absent.
+  Tokens weights{};  ///< One if absent.
 
   CW_DEVICE Pair read_extra(const ChunkRows& rows, int head) const {
     return read_scalars_or(extra, otherwise, rows, head);
+  }
+
+  CW_DEVICE Pair read_weights(const ChunkRows& rows, int head) const {
+    return read_scalars_or(weights, 1, rows, head);
   }
 };
 
@@ -39,31 +48,61 @@ struct Sweep : Grid {
   }
 
   CW_DEVICE State extra_of(const State& state) const { return state.some_columns(V, 1); }
-
-  /// Keeps the tokens that a query sees.
-  CW_DEVICE Accumulator mask(const Accumulator& scores) const {
-    return carries.backward ? upper(scores) : low(scores);
-  }
 };
 
-struct ValueSweep : Sweep {
-  ChunkMap out;
-  Tokens z;        ///< Where to write the extra column's output, if anywhere.
-  bool normalize;  ///< Whether to divide by that output.
+/// Keeps the tokens that a query sees.
+template <bool kBackwards>
+CW_DEVICE Accumulator causal(const Accumulator& scores) {
+  return kBackwards ? upper(scores) : low(scores);
+}
 
-  /// If so, it does the work of Numerator::divide() too, and writes N and dz in place of o and z.
-  /// One block must have all the columns.
-  bool divides = false;
-  Extended incoming{};  ///< dO, and the caller's dz.
+/// The table's first three rows. The first and the last also summarize their own segments, and
+/// `exact_summary` does only that, for the Numerator and for dq.
+enum class Finds : std::uint8_t { outputs, numerator, dv, exact_summary };
+
+struct ValueSweep : Sweep {
+  Finds finds;
+  ChunkMap out{};          ///< o or dv.
+  Tokens z{};              ///< Where to write z, if anywhere; or the Numerator's weights.
+  bool normalize = false;  ///< Whether to divide by z.
+
+  Extended given{};   ///< For the Numerator,
+  Tokens dz_parts{};  ///< with a head for each block: head * slices + slice.
 };
 
 /// It reads the states in `carries`, and writes none.
 struct GradientSweep : Sweep {
   Extended given;
   ChunkMap out;  ///< With a head for each block: head * slices + slice.
+
+  bool normalize = false;  ///< For dq: whether o was divided by z,
+  Tokens callers_dz{};     ///< and the part of `given.extra` that is not owed to that.
 };
 
 void launch_values(const ValueSweep& sweep, DType dtype, void* stream);
 void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream);
+
+/// Launches Kernel<T, kFinds> for the sweep.
+template <template <class, Finds> class Kernel>
+void launch_as_values(const ValueSweep& sweep, DType dtype, void* stream) {
+  with_type(dtype, [&]<class T>() {
+    const auto as = [&]<Finds kFinds>() {
+      launch(Kernel<T, kFinds>{{}, sweep}, sweep.blocks(), stream);
+    };
+    if (sweep.finds == Finds::outputs) return as.template operator()<Finds::outputs>();
+    if (sweep.finds == Finds::numerator) return as.template operator()<Finds::numerator>();
+    if (sweep.finds == Finds::dv) return as.template operator()<Finds::dv>();
+    as.template operator()<Finds::exact_summary>();
+  });
+}
+
+/// Launches Kernel<T, kBackwards> for the sweep.
+template <template <class, bool> class Kernel>
+void launch_as_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
+  with_type(dtype, [&]<class T>() {
+    if (sweep.carries.backward) return launch(Kernel<T, true>{{}, sweep}, sweep.blocks(), stream);
+    launch(Kernel<T, false>{{}, sweep}, sweep.blocks(), stream);
+  });
+}
 
 }  // namespace chunkwise::kernels::based::CW_RUNG

@@ -1,4 +1,4 @@
-// Based's outputs, and backwards, its dv, role by role.
+// Based's outputs, its Numerator, and backwards, its dv, role by role.
 //
 //     feeder -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> feeder
 //
@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "cuda/based/chunked/moments.cuh"
+#include "cuda/based/chunked/state.cuh"
 #include "cuda/linear/parallel.cuh"
 #include "cuda/tile/products.cuh"
 #include "cuda/tile/sums.cuh"
@@ -17,22 +18,23 @@
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-template <class T, bool kDivides>
+template <class T, Finds kFinds>
 struct ValueMemory {
+  static constexpr bool kDivides = kFinds == Finds::numerator;
   static constexpr int kHopperStages = kDivides ? 3 : 4;
   static constexpr int kStages = kHopper ? kHopperStages : 1;
   static constexpr int kFeatureSlots = kHopper ? 2 : 1;
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[kDivides ? 2 : 1]
-                   [1];  ///< O takes its place. Or dO follows it, and N takes that.
+    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O takes its place. Or dO follows it.
 
     CW_DEVICE auto& dO() { return V[1]; }
   };
 
+  /// The values' extra column and, backwards, their weights; and the caller's dz.
   struct Extras {
-    Vector value, dz;
+    Vector value, weights, dz;
   };
 
   struct Features {
@@ -40,35 +42,52 @@ struct ValueMemory {
     SharedTile<T> P;
   };
 
+  /// What goes with the Features. Only float16 has the units: one for each query's row of Q and of
+  /// P, so that no query can cost another its digits, and one for all of K.
+  struct Numbers {
+    Vector factors;  ///< What makes O the output: 1 / z if it is normalized, times P's unit.
+    Vector Q_units, P_units;
+    float K_unit;
+    union {
+      Vector dO_dot_O[4];  ///< For the Numerator: each warp's share.
+      FeatureSums sums;    ///< For an exact summary.
+    };
+  };
+
   Stage stages[kStages];
   Features features[kFeatureSlots];
+  Numbers numbers[kFeatureSlots];
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
-  Vector N_dot_O[kFeatureSlots][4];  ///< Each warp's share.
-  Vector divisors[kFeatureSlots];    ///< 1 / z.
   std::int16_t state_rows[kSlots];
   Relay<kStages> input_ring;
   Relay<kFeatureSlots> feature_ring;
   Task task;
 };
 
-template <class T, bool kDivides>
+template <class T, Finds kFinds>
 struct ValueRoles {
-  using Tiles = Accumulator[kFeatureTiles];
+  static constexpr bool kDivides = kFinds == Finds::numerator;
+  static constexpr bool kBackwards = kFinds == Finds::dv;
+  static constexpr bool kIsExactSummary = kFinds == Finds::exact_summary;
 
   const ValueSweep& sweep;
   const Task& task;
-  ValueMemory<T, kDivides>& memory;
+  ValueMemory<T, kFinds>& memory;
 
   CW_DEVICE int steps() const { return task.segment.chunks(); }
+  CW_DEVICE bool summarizes() const { return kIsExactSummary || (!kDivides && sweep.summarize); }
+  CW_DEVICE bool normalizes() const { return kDivides || (!kBackwards && sweep.normalize); }
+  CW_DEVICE bool has_factors() const { return kNeedsUnits<T> || normalizes(); }
   CW_DEVICE int slot(int step) const { return memory.input_ring.slot(step); }
   CW_DEVICE auto& stage_at(int step) const { return memory.stages[slot(step)]; }
   CW_DEVICE auto& features_at(int step) const {
     return memory.features[memory.feature_ring.slot(step)];
   }
-  CW_DEVICE auto& divisors_at(int step) const {
-    return memory.divisors[memory.feature_ring.slot(step)];
+  CW_DEVICE auto& numbers_at(int step) const {
+    return memory.numbers[memory.feature_ring.slot(step)];
   }
+  CW_DEVICE auto& extras_at(int step) const { return memory.extras[slot(step)]; }
 
   /// The first warpgroup does this before any other work.
   CW_DEVICE void set_up() const {
@@ -82,7 +101,7 @@ struct ValueRoles {
   CW_DEVICE void score(int step) const {
     auto& in = stage_at(step);
     memory.input_ring.wait_full(step);
-    if (!kDivides && sweep.summarize) {
+    if (summarizes()) {
       memory.feature_ring.wait_free(step);
       return featurize(step);
     }
@@ -90,19 +109,20 @@ struct ValueRoles {
     Accumulator dots;
     multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
     wait_for(dots);
-    const Operand<T> P = narrow<T>(sweep.mask(taylor(dots, sweep.scale)));  // (B5)
-    const Pair z = sweep.normalize || sweep.z.data ? find_z(step, P) : Pair{};
+    const Accumulator p = taylor(dots, sweep.scale);  // (B5)
+    const RowsInUnits<T> P(causal<kBackwards>(kBackwards ? p * extras_at(step).weights : p));
+    const Pair z = normalizes() || (!kBackwards && sweep.z.data) ? find_z(step, P) : Pair{};
     const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
                         fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
-    if constexpr (kDivides) {
-      store(in.dO()[0], narrow<T>(divisors * widen(load(in.dO()[0]))));  // N = dO / z. (B8)
-    }
 
     memory.feature_ring.wait_free(step);
-    store(features_at(step).P, P);
-    for_own_rows(divisors, [&](int t, float divisor) { divisors_at(step)[t] = divisor; });
+    store(features_at(step).P, P.rounded);
+    if (has_factors()) {
+      store_own_rows(numbers_at(step).factors, normalizes() ? P.units * divisors : P.units);
+    }
+    if constexpr (kNeedsUnits<T>) store_own_rows(numbers_at(step).P_units, P.units);
     featurize(step);
-    if (kDivides || !sweep.z.data || task.slice > 0) return;
+    if (kFinds != Finds::outputs || !sweep.z.data || task.slice > 0) return;
     const ChunkRows rows = sweep.rows_at(task, step);
     for_own_rows(z, [&](int t, float sum) {
       if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), sum);
@@ -114,9 +134,20 @@ struct ValueRoles {
     const int token = thread_index() % kTile;
     const bool is_query = thread_index() % kGroup >= kTile;
     const auto& in = stage_at(step);
-    if (!(is_query && sweep.summarize)) {
-      Scaled(is_query ? in.q[0] : in.k[0], token, is_query ? sweep.query_map : sweep.key_map)
-          .write_features(is_query ? features_at(step).Q : features_at(step).K, token);
+    auto& features = features_at(step);
+    if (!(is_query && summarizes())) {
+      const Scaled x(is_query ? in.q[0] : in.k[0], token,
+                     is_query ? sweep.query_map : sweep.key_map);
+      const auto weight = [&](int t) { return kBackwards ? extras_at(step).weights[t] : 1.0f; };
+      float unit = 1;
+      if constexpr (kNeedsUnits<T>) {
+        unit = is_query ? top_unit(x.bound()) : unit_of_keys(x, in.k[0], token, weight);
+        if (is_query) numbers_at(step).Q_units[token] = unit;
+        if (thread_index() % kGroup == 0) numbers_at(step).K_unit = unit;
+      }
+      x.write_features(is_query ? features.Q : features.K, token,
+                       in_unit<T>(is_query ? 1.0f : weight(token), unit));
+      if constexpr (kIsExactSummary) numbers_at(step).sums.write(features.K);
     }
     fence_async();
     memory.feature_ring.fill(step);
@@ -124,84 +155,136 @@ struct ValueRoles {
 
   /// Only a sweep forwards has a z, and there the extra values are 1. It sums P as it is rounded,
   /// so that a token's weights add up to 1. (B6)
-  CW_DEVICE Pair find_z(int step, const Operand<T>& P) const {
+  CW_DEVICE Pair find_z(int step, const RowsInUnits<T>& P) const {
     const Pair earlier =
         moments_at(step).terms_of_z(own_vectors(stage_at(step).q), sweep.query_map.factor);
-    const Accumulator weights = widen(P);
-    float terms[] = {earlier.first, earlier.second, 0, 0};
+    const Accumulator weights = widen(P.rounded);
+    float terms[4] = {};
     for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
-    return {sum_lanes<4>(terms[0] + terms[2]), sum_lanes<4>(terms[1] + terms[3])};
+    const Pair own = earlier + P.units * Pair{terms[0] + terms[2], terms[1] + terms[3]};
+    return {sum_lanes<4>(own.first), sum_lanes<4>(own.second)};
   }
 
-  CW_DEVICE void carry(int step, Tiles& S) const {
-    const auto& features = features_at(step);
+  CW_DEVICE void carry(int step, Carried& S) const {
     SharedTile<T>& values = stage_at(step).V[0][0];
     memory.input_ring.wait_full(step);
     const Operand<T> V = load(transposed(values));
     memory.feature_ring.wait_full(step);
-    if (!kDivides && sweep.summarize) {
-      multiply_add(S, V, features.K);
-      wait_for(S);
+    if (summarizes()) {
+      summarize(step, V, S);
     } else {
       Accumulator O;
-      multiply(O, V, transposed(features.P));  // (B6)
-      multiply_add(O, narrow<T>(S[0]), transposed(features.Q[0]));
-      multiply_add(O, narrow<T>(S[1]), transposed(features.Q[1]));
-      multiply<kUsedSlots % kTile>(O, narrow<T>(S[2]), transposed(features.Q[2]), true);
-      multiply_add(S, V, features.K);  // (B7)
+      start_outputs(step, V, S, O);
+      start_adding(step, V, S);
       wait_for<kFeatureTiles>(O);
       if constexpr (kDivides) {
-        write_dz(step, O);
+        write_numerator(step, O);
       } else {
-        store(transposed(values), narrow<T>(sweep.normalize ? O * divisors_at(step) : O));
+        store(transposed(values), narrow<T>(has_factors() ? O * numbers_at(step).factors : O));
         fence_async();
       }
-      wait_for(S);
+      wait_for(S.tiles);
     }
     memory.feature_ring.release(step);
     memory.input_ring.release(step);  // The feeder may now store O.
   }
 
-  /// The caller's dz, less N'o. That is of the rounded N, so that it cancels the mean of v. (B8)
-  CW_DEVICE void write_dz(int step, const Accumulator& O) const {
-    auto& N_dot_O = memory.N_dot_O[memory.feature_ring.slot(step)];
-    const Accumulator N = widen(load(transposed(stage_at(step).dO()[0])));
-    N_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(N * O);
+  /// O comes out transposed, and in the units of P. (B6)
+  CW_DEVICE void start_outputs(int step, const Operand<T>& V, const Carried& S,
+                               Accumulator& O) const {
+    const auto& features = features_at(step);
+    const auto read_state = [&](bool add, const auto& copy) {
+      multiply(O, copy(S.tiles[0]), transposed(features.Q[0]), add);
+      multiply_add(O, copy(S.tiles[1]), transposed(features.Q[1]));
+      multiply<kUsedSlots % kTile>(O, copy(S.tiles[2]), transposed(features.Q[2]), true);
+    };
+    if constexpr (kNeedsUnits<T>) {
+      const auto& numbers = numbers_at(step);
+      const Pair units = top_units_of_rows(S.tiles);  // One for each of the values' channels.
+      read_state(false, [&](const Accumulator& tile) { return narrow<T>(per(units) * tile); });
+      wait_for(O);
+      O = (S.unit * units) * O * make_tile([&](int i) {
+            return numbers.Q_units.at_column(i) * per(numbers.P_units.at_column(i));
+          });
+      multiply_add(O, V, transposed(features.P));
+    } else {
+      multiply(O, V, transposed(features.P));
+      read_state(true, [](const Accumulator& tile) { return narrow<T>(tile); });
+    }
+  }
+
+  /// (B7)
+  CW_DEVICE void start_adding(int step, const Operand<T>& V, Carried& S) const {
+    if constexpr (kNeedsUnits<T>) S.change_unit(numbers_at(step).K_unit);
+    multiply_add(S.tiles, V, features_at(step).K);
+  }
+
+  /// The sweep for dq centres the states that an exact summary leaves, so the values' mean in them
+  /// must be right to float32's precision. The extra column is then of the rounded features. And
+  /// the tensor cores, whose sums round towards zero, add up only one chunk at a time.
+  CW_DEVICE void summarize(int step, const Operand<T>& V, Carried& S) const {
+    if constexpr (kIsExactSummary) {
+      const float unit = kNeedsUnits<T> ? numbers_at(step).K_unit : 1.0f;
+      unrolled<kFeatureTiles>([&](int p) {
+        S.tiles[p] = S.tiles[p] + unit * product(V, features_at(step).K[p]);
+        S.sums[p] = S.sums[p] + unit * numbers_at(step).sums.own(p);
+      });
+    } else {
+      start_adding(step, V, S);
+      wait_for(S.tiles);
+    }
+  }
+
+  /// 1 / z, and this slice's part of dz_total: the caller's dz, less dO'o / z. (B8)
+  CW_DEVICE void write_numerator(int step, const Accumulator& O) const {
+    auto& dO_dot_O = numbers_at(step).dO_dot_O;
+    const Accumulator dO = widen(load(transposed(stage_at(step).dO()[0])));
+    dO_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(dO * O);
     sync_group();  // The sums are whole.
     if (warp_in_group() != step % 4) return;
-    const Pair sums = sum_vectors(N_dot_O);
-    const Pair divisors = divisors_at(step).pairs[lane()];
-    const Pair N_dot_o{sums.first * divisors.first, sums.second * divisors.second};
-    write_scalars(sweep.z, sweep.rows_at(task, step), task.head,
-                  memory.extras[slot(step)].dz.pairs[lane()] - N_dot_o);
+    const ChunkRows rows = sweep.rows_at(task, step);
+    const Pair factors = numbers_at(step).factors.pairs[lane()];
+    const Pair divisors =
+        kNeedsUnits<T> ? factors * per(numbers_at(step).P_units.pairs[lane()]) : factors;
+    write_scalars(sweep.dz_parts, rows, task.head * sweep.slices + task.slice,
+                  extras_at(step).dz.pairs[lane()] - sum_vectors(dO_dot_O) * factors * divisors);
+    if (task.slice == 0) write_scalars(sweep.z, rows, task.head, divisors);
   }
 
   CW_DEVICE auto& moments_at(int step) const { return memory.moments[slot(step)]; }
   CW_DEVICE void add_to(Moments<T>& moments, int step) const {
-    moments.add(stage_at(step).k, memory.extras[slot(step)].value);
+    moments.template add<kBackwards>(stage_at(step).k, extras_at(step).value);
   }
 
-  CW_DEVICE void load_state(Tiles& S) const {
+  CW_DEVICE void load_state(Carried& S) const {
     const State first = sweep.slice_of(sweep.first_state(task), task);
-    unrolled<kFeatureTiles>([&](int p) { S[p] = {}; });
     if (first.data) for_each_entry(S, [&](float& x, int f, int row) { x = first.get(f, row); });
   }
 
-  CW_DEVICE void store_state(Tiles& S) const {
+  CW_DEVICE void store_state(Carried& S) const {
     const State last = sweep.slice_of(sweep.last_state(task), task);
-    if (last.data) for_each_entry(S, [&](float x, int f, int row) { last.set(f, row, x); });
+    if (!last.data) return;
+    for_each_entry(S, [&](float x, int f, int row) { last.set(f, row, S.unit * x); });
+    if (!kIsExactSummary || task.slice > 0) return;
+    const State column = sweep.extra_of(sweep.last_state(task));
+    unrolled<kFeatureTiles>([&](int p) {
+      for_own_rows(S.sums[p], [&](int row, float sum) {
+        column.set(memory.state_rows[kTile * p + row], 0, sum);
+      });
+    });
   }
 
   CW_DEVICE State last_moments() const {
-    return task.slice == 0 ? sweep.last_state(task) : State{};
+    return task.slice == 0 && !kIsExactSummary ? sweep.last_state(task) : State{};
   }
 
   /// Calls f(element, its row of the state, its row of the tile).
   template <class Function>
-  CW_DEVICE void for_each_entry(Tiles& S, const Function& f) const {
+  CW_DEVICE void for_each_entry(Carried& S, const Function& f) const {
     unrolled<kFeatureTiles>([&](int p) {
-      for_each_element(
-          [&](int i) { f(S[p].x[i], memory.state_rows[kTile * p + column_of(i)], row_of(i)); });
+      for_each_element([&](int i) {
+        f(S.tiles[p].x[i], memory.state_rows[kTile * p + column_of(i)], row_of(i));
+      });
     });
   }
 
@@ -210,33 +293,34 @@ struct ValueRoles {
     const ChunkRows rows = sweep.rows_at(task, step);
     auto&& landed = memory.input_ring.landing(step);
     sweep.key.load(in.k, rows, task.head, 0, landed);
-    if (!sweep.summarize) sweep.query.load(in.q, rows, task.head, 0, landed);
-    wait_for_stores();  // O or N has left.
-    if constexpr (kDivides) sweep.incoming.map.load(in.dO(), rows, task.head, 0, landed);
+    if (!summarizes()) sweep.query.load(in.q, rows, task.head, 0, landed);
+    wait_for_stores();  // O has left.
+    if constexpr (kDivides) sweep.given.map.load(in.dO(), rows, task.head, task.slice, landed);
     sweep.value.map.load(in.V[0], rows, task.head, task.slice, landed);
     memory.input_ring.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
-    if (sweep.summarize) return;
-    sweep.out.store(stage_at(step).V[kDivides ? 1 : 0], sweep.rows_at(task, step), task.head,
-                    task.slice);
+    if (kDivides || summarizes()) return;
+    sweep.out.store(stage_at(step).V[0], sweep.rows_at(task, step), task.head, task.slice);
   }
 
   struct ExtraPairs {
-    Pair value, dz;
+    Pair value, weights, dz;
   };
 
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(task, step);
     return {sweep.value.read_extra(rows, task.head),
-            kDivides ? sweep.incoming.read_extra(rows, task.head) : Pair{}};
+            kBackwards ? sweep.value.read_weights(rows, task.head) : Pair{},
+            kDivides && task.slice == 0 ? sweep.given.read_extra(rows, task.head) : Pair{}};
   }
 
   CW_DEVICE void write_extras(int step, const ExtraPairs& pairs) const {
-    memory.extras[slot(step)].value.pairs[lane()] = pairs.value;
-    memory.extras[slot(step)].dz.pairs[lane()] = pairs.dz;
+    extras_at(step).value.pairs[lane()] = pairs.value;
+    if constexpr (kBackwards) extras_at(step).weights.pairs[lane()] = pairs.weights;
+    if constexpr (kDivides) extras_at(step).dz.pairs[lane()] = pairs.dz;
   }
 };
 

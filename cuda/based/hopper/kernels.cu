@@ -3,7 +3,6 @@
 
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
-#include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::based::hopper {
 namespace {
@@ -15,15 +14,17 @@ struct SideBySide {
 
 /// A fourth tile leaves room for only three stages, so the next chunks wait in the L2 cache.
 template <class T>
-struct DividingRoles : ValueRoles<T, true> {
+struct DividingRoles : ValueRoles<T, Finds::numerator> {
   CW_DEVICE void load_stage(int step) const {
     constexpr int kAhead = 2;
-    ValueRoles<T, true>::load_stage(step);
+    ValueRoles<T, Finds::numerator>::load_stage(step);
     if (step + kAhead >= this->steps()) return;
     const ValueSweep& sweep = this->sweep;
     const ChunkRows rows = sweep.rows_at(this->task, step + kAhead);
-    for (const ChunkMap* map : {&sweep.query, &sweep.key, &sweep.value.map, &sweep.incoming.map}) {
-      map->prefetch<1>(rows, this->task.head, 0);
+    const Task& task = this->task;
+    for (const ChunkMap* map : {&sweep.query, &sweep.key}) map->prefetch<1>(rows, task.head, 0);
+    for (const Extended* values : {&sweep.value, &sweep.given}) {
+      values->map.prefetch<1>(rows, task.head, task.slice);
     }
   }
 };
@@ -61,14 +62,14 @@ CW_DEVICE void feed(Ring<kStages>& ring, const Roles& roles) {
   }
 }
 
-template <class T, bool kDivides>
+template <class T, Finds kFinds>
 struct Values : SideBySide {
-  using Shared = ValueMemory<T, kDivides>;
+  using Shared = ValueMemory<T, kFinds>;
 
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kDivides> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kFinds> roles{sweep, memory.task, memory};
     const int group = group_index();
     if (thread_index() == 0) {
       memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
@@ -80,7 +81,7 @@ struct Values : SideBySide {
     const int steps = roles.steps();
     if (group == 0) {
       set_registers<Values, 232>();
-      Accumulator S[kFeatureTiles];
+      Carried S;
       roles.load_state(S);
       for (int step = 0; step < steps; ++step) roles.carry(step, S);
       roles.store_state(S);
@@ -89,20 +90,21 @@ struct Values : SideBySide {
       for (int step = group - 1; step < steps; step += 2) roles.score(step);
     } else {
       set_registers<Values, 72>();
-      using Copier = std::conditional_t<kDivides, DividingRoles<T>, ValueRoles<T, false>>;
+      using Copier =
+          std::conditional_t<kFinds == Finds::numerator, DividingRoles<T>, ValueRoles<T, kFinds>>;
       feed<T>(memory.input_ring, Copier{roles});
     }
   }
 };
 
-template <class T>
+template <class T, bool kBackwards>
 struct Gradients : SideBySide {
   using Shared = GradientMemory<T>;
 
   GradientSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T> roles{sweep, memory.task, memory};
+    const GradientRoles<T, kBackwards> roles{sweep, memory.task, memory};
     const int group = group_index();
     if (thread_index() == 0) {
       memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup + kTile);  // Also the chainers.
@@ -115,7 +117,7 @@ struct Gradients : SideBySide {
     const int steps = roles.steps();
     if (group == 0) {
       set_registers<Gradients, 232>();
-      Accumulator S[kFeatureTiles];
+      Carried S;
       roles.load_state(S);
       for (int step = 0; step < steps; ++step) roles.carry(step, S);
     } else if (group == 1) {
@@ -137,14 +139,11 @@ struct Gradients : SideBySide {
 }  // namespace
 
 void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() {
-    if (sweep.divides) return launch(Values<T, true>{{}, sweep}, sweep.blocks(), stream);
-    launch(Values<T, false>{{}, sweep}, sweep.blocks(), stream);
-  });
+  launch_as_values<Values>(sweep, dtype, stream);
 }
 
 void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() { launch(Gradients<T>{{}, sweep}, sweep.blocks(), stream); });
+  launch_as_gradients<Gradients>(sweep, dtype, stream);
 }
 
 }  // namespace chunkwise::kernels::based::hopper

@@ -1,7 +1,6 @@
 // Based's two kernels, with their roles in turn.
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
-#include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::based::portable {
 namespace {
@@ -25,18 +24,18 @@ CW_DEVICE void go_through(const Roles& roles, const Work& work) {
   if (has_moments) moments.store(roles.last_moments());
 }
 
-template <class T, bool kDivides>
+template <class T, Finds kFinds>
 struct Values : InTurn {
-  using Shared = ValueMemory<T, kDivides>;
+  using Shared = ValueMemory<T, kFinds>;
 
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kDivides> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kFinds> roles{sweep, memory.task, memory};
     roles.set_up();
     if (!take_task(sweep, memory.task)) return;
 
-    Accumulator S[kFeatureTiles];
+    Carried S;
     roles.load_state(S);
     go_through<T>(roles, [&](int step) {
       roles.score(step);
@@ -47,18 +46,18 @@ struct Values : InTurn {
   }
 };
 
-template <class T>
+template <class T, bool kBackwards>
 struct Gradients : InTurn {
   using Shared = GradientMemory<T>;
 
   GradientSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T> roles{sweep, memory.task, memory};
+    const GradientRoles<T, kBackwards> roles{sweep, memory.task, memory};
     roles.set_up();
     if (!take_task(sweep, memory.task)) return;
 
-    Accumulator S[kFeatureTiles];
+    Carried S;
     roles.load_state(S);
     const int token = thread_index();
     go_through<T>(roles, [&](int step) {
@@ -75,14 +74,11 @@ struct Gradients : InTurn {
 }  // namespace
 
 void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() {
-    if (sweep.divides) return launch(Values<T, true>{{}, sweep}, sweep.blocks(), stream);
-    launch(Values<T, false>{{}, sweep}, sweep.blocks(), stream);
-  });
+  launch_as_values<Values>(sweep, dtype, stream);
 }
 
 void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() { launch(Gradients<T>{{}, sweep}, sweep.blocks(), stream); });
+  launch_as_gradients<Gradients>(sweep, dtype, stream);
 }
 
 }  // namespace chunkwise::kernels::based::portable

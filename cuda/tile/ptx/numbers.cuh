@@ -43,6 +43,7 @@ CW_DEVICE std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std:
 }
 
 CW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
+CW_DEVICE std::uint32_t bits_of(float x) { return __float_as_uint(x); }
 
 /// 2^x to about 22 bits, in one instruction. It is 0 below x = -126.
 CW_DEVICE float fast_exp2(float x) {

@@ -1,0 +1,71 @@
+// Takes the values' mean out of the state from which dq is read. (B14)
+//
+// After t tokens the state holds t times that mean, and what dq owes to it cancels against what it
+// owes to z. The rest grows only as sqrt(t), so a rounded copy of the state would lose more and
+// more of it. The carrier therefore holds S - m c', where m is the state's extra column and the
+// centre c is the mean of the values so far. Any c gives the same dq but for rounding, so it may
+// lag.
+#pragma once
+
+#include "cuda/based/chunked/state.cuh"
+#include "cuda/common/tensors.cuh"
+
+namespace chunkwise::kernels::based::CW_RUNG {
+
+/// In shared memory. It works on a state with a row for each feature.
+class Centre {
+ public:
+  static constexpr int kChunksBetweenMoves = 4;
+
+  /// Centres the first state, whose extra column is `column`. The unused kCentreSlot gets an m of
+  /// -1, which makes its row c itself: the product that reads the state then also finds dO'c.
+  CW_DEVICE void start(Carried& S, const State& column, int K) {
+    unrolled<kFeatureTiles>([&](int p) {
+      const auto m = [&](int slot) {
+        return slot == kCentreSlot ? -1.0f : column.get(state_row(slot, K), 0);
+      };
+      S.sums[p] = {m(kTile * p + row_of(0)), m(kTile * p + row_of(2))};
+    });
+    if (warp_in_group() == 0) c_.pairs[lane()] = {};
+    move_to_mean(S);
+  }
+
+  /// Takes c out of the values of the chunk that was last added, given its FeatureSums.
+  CW_DEVICE void subtract(Carried& S, const PerFeature& chunk) const {
+    unrolled<kFeatureTiles>([&](int p) {
+      subtract_outer(S.tiles[p], chunk[p], c_);
+      S.sums[p] = S.sums[p] + S.unit * chunk[p];
+    });
+  }
+
+  /// The constant feature's row is the sum of v - c, and its m counts the tokens.
+  CW_DEVICE void move_to_mean(Carried& S) {
+    constexpr int kTileOfConstant = kConstantSlot / kTile;
+    sync_group();  // No one still reads c or the last shift.
+    if (row_of(2) == kConstantSlot % kTile) {
+      const float count = S.sums[kTileOfConstant].second;
+      const float factor = count >= 1 ? S.unit * fast_reciprocal(count) : 0.0f;
+      unrolled<8>([&](int j) {
+        const float* const row = &S.tiles[kTileOfConstant].x[4 * j + 2];
+        const int at = 4 * j + lane() % 4;
+        shift_.pairs[at] = factor * Pair{row[0], row[1]};
+        c_.pairs[at] = c_.pairs[at] + shift_.pairs[at];
+      });
+    }
+    sync_group();  // The shift is whole.
+    unrolled<kFeatureTiles>(
+        [&](int p) { subtract_outer(S.tiles[p], per(S.unit) * S.sums[p], shift_); });
+  }
+
+ private:
+  /// tile -= rows columns'
+  CW_DEVICE static void subtract_outer(Accumulator& tile, Pair rows, const Vector& columns) {
+    for_each_element([&](int i) {
+      tile.x[i] -= (i / 2 % 2 == 0 ? rows.first : rows.second) * columns.at_column(i);
+    });
+  }
+
+  Vector c_, shift_;
+};
+
+}  // namespace chunkwise::kernels::based::CW_RUNG

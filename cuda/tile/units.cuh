@@ -1,0 +1,80 @@
+// Block floating point: a row, or a whole tile, is held as 16-bit numbers times one float32 `unit`.
+// That gives float16 the range of float32. A unit is a power of two, so dividing by it is exact.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "cuda/tile/registers.cuh"
+
+namespace chunkwise::tile {
+
+/// The unit of zero. Its reciprocal, and that of the largest unit, are far from overflowing.
+inline constexpr float kSmallestUnit = 0x1p-120f;
+inline constexpr float kLargestUnit = 0x1p120f;
+
+/// The unit in which a magnitude of `peak` is from 1 to 2.
+CW_DEVICE float unit_of(float peak) {
+  constexpr std::uint32_t kExponent = 0x7f800000;
+  return float_from_bits(bits_of(std::fmin(std::fmax(peak, kSmallestUnit), kLargestUnit)) &
+                         kExponent);
+}
+
+/// 1 / unit, exactly: it negates the exponent.
+CW_DEVICE float per(float unit) { return float_from_bits(0x7f000000 - bits_of(unit)); }
+
+// A Pair below has one number for each of a thread's two rows of a tile.
+
+CW_DEVICE Pair unit_of(Pair peaks) { return {unit_of(peaks.first), unit_of(peaks.second)}; }
+CW_DEVICE Pair per(Pair units) { return {per(units.first), per(units.second)}; }
+
+CW_DEVICE Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
+CW_DEVICE Pair operator*(float a, Pair b) { return {a * b.first, a * b.second}; }
+
+CW_DEVICE Pair max_of(Pair a, Pair b) {
+  return {std::fmax(a.first, b.first), std::fmax(a.second, b.second)};
+}
+
+/// The entries for this thread's rows.
+CW_DEVICE Pair own_rows(const Vector& numbers) { return {numbers.at_row(0), numbers.at_row(2)}; }
+
+CW_DEVICE void store_own_rows(Vector& numbers, Pair own) {
+  for_own_rows(own, [&](int row, float number) { numbers[row] = number; });
+}
+
+/// The largest magnitudes among this thread's own elements, and `others`. NaN is passed over.
+CW_DEVICE Pair own_peaks(const Accumulator& tile, Pair others = {}) {
+  for_each_element([&](int i) {
+    float& peak = i / 2 % 2 == 0 ? others.first : others.second;
+    peak = std::fmax(peak, std::abs(tile.x[i]));
+  });
+  return others;
+}
+
+template <int kCount>
+CW_DEVICE Pair own_peaks(const Accumulator (&tiles)[kCount]) {
+  Pair peaks{};
+  unrolled<kCount>([&](int c) { peaks = own_peaks(tiles[c], peaks); });
+  return peaks;
+}
+
+/// From each thread's own peaks to those of its whole rows, which four lanes share.
+CW_DEVICE Pair row_peaks(Pair own) {
+  return {max_of_lanes<4>(own.first), max_of_lanes<4>(own.second)};
+}
+
+/// Where the four warps of a warpgroup compare their peaks, in shared memory.
+struct alignas(16) WarpPeaks {
+  float of_warp[4];
+};
+
+/// The largest of a warpgroup's peaks. The group must synchronize before `shared` is used again.
+CW_DEVICE float group_peak(Pair own, WarpPeaks& shared) {
+  float peak = max_of_lanes(std::fmax(own.first, own.second));
+  if (lane() == 0) shared.of_warp[warp_in_group()] = peak;
+  sync_group();  // All four are there.
+  for (const float other : shared.of_warp) peak = std::fmax(peak, other);
+  return peak;
+}
+
+}  // namespace chunkwise::tile

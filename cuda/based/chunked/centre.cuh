@@ -2,7 +2,7 @@
 //
 // After t tokens the state holds t times that mean, and what dq owes to it cancels against what it
 // owes to z. The rest grows only as sqrt(t), so a rounded copy of the state would lose more and
-// more of it. The carrier therefore holds S - m c', where m is the state's extra column and the
+// more of it. The carrier therefore holds S - u c', where u is the state's extra column and the
 // centre c is the mean of the values so far. Any c gives the same dq but for rounding, so it may
 // lag.
 #pragma once
@@ -17,14 +17,14 @@ class Centre {
  public:
   static constexpr int kChunksBetweenMoves = 4;
 
-  /// Centres the first state, whose extra column is `column`. The unused kCentreSlot gets an m of
+  /// Centres the first state, whose extra column is `column`. The unused kCentreSlot gets a u of
   /// -1, which makes its row c itself: the product that reads the state then also finds dO'c.
   CW_DEVICE void start(Carried& S, const State& column, int K) {
     unrolled<kFeatureTiles>([&](int p) {
-      const auto m = [&](int slot) {
+      const auto u = [&](int slot) {
         return slot == kCentreSlot ? -1.0f : column.get(state_row(slot, K), 0);
       };
-      S.sums[p] = {m(kTile * p + row_of(0)), m(kTile * p + row_of(2))};
+      S.sums[p] = {u(kTile * p + row_of(0)), u(kTile * p + row_of(2))};
     });
     if (warp_in_group() == 0) c_.pairs[lane()] = {};
     move_to_mean(S);
@@ -38,7 +38,7 @@ class Centre {
     });
   }
 
-  /// The constant feature's row is the sum of v - c, and its m counts the tokens.
+  /// The constant feature's row is the sum of v - c, and its u counts the tokens.
   CW_DEVICE void move_to_mean(Carried& S) {
     constexpr int kTileOfConstant = kConstantSlot / kTile;
     sync_group();  // No one still reads c or the last shift.

@@ -287,11 +287,11 @@ struct GradientRoles {
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(task, step);
-    const Extended& later = kBackwards ? sweep.value : sweep.given;
-    ExtraPairs pairs{sweep.value.read_extra(rows, task.head), later.read_weights(rows, task.head),
-                     Pair{}, Pair{}};
+    const auto later = (kBackwards ? sweep.value : sweep.given).read_both(rows, task.head);
+    ExtraPairs pairs{kBackwards ? later.extra : sweep.value.read_extra(rows, task.head),
+                     later.weights, Pair{}, Pair{}};
     if (task.slice > 0) return pairs;
-    pairs.dz = kBackwards ? pairs.value : later.read_extra(rows, task.head);
+    pairs.dz = later.extra;
     if (!kBackwards) pairs.callers_dz = read_scalars_or(sweep.callers_dz, 0, rows, task.head);
     return pairs;
   }

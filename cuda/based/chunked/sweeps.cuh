@@ -24,14 +24,20 @@ struct Extended {
   ChunkMap map;
   Tokens extra;
   float otherwise;   ///< The extra column, if that tensor is absent.
-  Tokens weights{};  ///< One if absent.
+  Tokens weights{};  ///< One if absent. If they are there, so is `extra`.
 
   CW_DEVICE Pair read_extra(const ChunkRows& rows, int head) const {
     return read_scalars_or(extra, otherwise, rows, head);
   }
 
-  CW_DEVICE Pair read_weights(const ChunkRows& rows, int head) const {
-    return read_scalars_or(weights, 1, rows, head);
+  struct Both {
+    Pair extra, weights;
+  };
+
+  /// A load takes about as long as a chunk, so no branch may come between the two.
+  CW_DEVICE Both read_both(const ChunkRows& rows, int head) const {
+    if (weights.data) return {read_scalars(extra, rows, head), read_scalars(weights, rows, head)};
+    return {read_extra(rows, head), read_scalars_or({}, 1, rows, head)};
   }
 };
 

@@ -312,9 +312,13 @@ struct ValueRoles {
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(task, step);
-    return {sweep.value.read_extra(rows, task.head),
-            kBackwards ? sweep.value.read_weights(rows, task.head) : Pair{},
-            kDivides && task.slice == 0 ? sweep.given.read_extra(rows, task.head) : Pair{}};
+    if constexpr (kBackwards) {
+      const auto both = sweep.value.read_both(rows, task.head);
+      return {both.extra, both.weights, Pair{}};
+    } else {
+      return {sweep.value.read_extra(rows, task.head), Pair{},
+              kDivides && task.slice == 0 ? sweep.given.read_extra(rows, task.head) : Pair{}};
+    }
   }
 
   CW_DEVICE void write_extras(int step, const ExtraPairs& pairs) const {

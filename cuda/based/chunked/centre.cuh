@@ -30,12 +30,21 @@ class Centre {
     move_to_mean(S);
   }
 
-  /// Takes c out of the values of the chunk that was last added, given its FeatureSums.
-  CW_DEVICE void subtract(Carried& S, const PerFeature& chunk) const {
-    unrolled<kFeatureTiles>([&](int p) {
-      subtract_outer(S.tiles[p], chunk[p], c_);
-      S.sums[p] = S.sums[p] + S.unit * chunk[p];
-    });
+  /// Takes c out of the values of the chunk that was last added, whose keys' features are Y.
+  template <class T>
+  CW_DEVICE void subtract(Carried& S, const FeatureTiles<T>& Y) const {
+    const auto from_tile = [&](int p, Pair u) {
+      subtract_outer(S.tiles[p], u, c_);
+      S.sums[p] = S.sums[p] + S.unit * u;
+    };
+    FeatureSums sums[2];  // They take turns, so that the tensor cores run on meanwhile.
+    sums[0].start(Y, 0);
+    sums[1].start(Y, 1);
+    const Pair first = sums[0].finish<1>(S.unit);
+    sums[0].start(Y, 2);
+    from_tile(0, first);
+    from_tile(1, sums[1].finish<1>(S.unit));
+    from_tile(2, sums[0].finish(S.unit));
   }
 
   /// The constant feature's row is the sum of v - c, and its u counts the tokens.

@@ -39,12 +39,6 @@ struct GradientMemory {
     Vector given_units;  ///< In float16: those of the tokens of d_features.
   };
 
-  /// What goes with Y.
-  struct KeyNumbers {
-    FeatureSums sums;  ///< For dq.
-    float unit;        ///< In float16.
-  };
-
   using PerChannel = float[kChunkedK][kTile + 4];  ///< A vector for each token, transposed.
 
   /// What goes with d_features.
@@ -59,7 +53,7 @@ struct GradientMemory {
   FeatureTiles<T> Y[kFeatureSlots];
   FeatureTiles<T> d_features[kFeatureSlots];
   Results results[kFeatureSlots];
-  KeyNumbers key_numbers[kFeatureSlots];
+  float Y_units[kFeatureSlots];  ///< In float16.
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
   Centre centre;
@@ -81,8 +75,8 @@ struct GradientRoles {
   CW_DEVICE auto& results_at(int step) const {
     return memory.results[memory.result_ring.slot(step)];
   }
-  CW_DEVICE auto& key_numbers_at(int step) const {
-    return memory.key_numbers[memory.feature_ring.slot(step)];
+  CW_DEVICE float& Y_unit_at(int step) const {
+    return memory.Y_units[memory.feature_ring.slot(step)];
   }
 
   /// Without the division by z nothing cancels.
@@ -117,8 +111,7 @@ struct GradientRoles {
     const Scaled y(in.y[0], token, sweep.key_map);
     const float unit = unit_of_keys(y, in.y[0], token, weight);
     y.write_features(Y, token, in_unit<T>(weight(token), unit));
-    if (kNeedsUnits<T> && token == 0) key_numbers_at(step).unit = unit;
-    if (centres()) key_numbers_at(step).sums.write(Y);
+    if (kNeedsUnits<T> && token == 0) Y_unit_at(step) = unit;
     fence_async();
     memory.feature_ring.fill(step);
   }
@@ -165,21 +158,17 @@ struct GradientRoles {
     wait_for<1>(D[1]);
     hand_on(1);
     memory.feature_ring.wait_full(step);
-    if constexpr (kNeedsUnits<T>) S.change_unit(key_numbers_at(step).unit);
+    if constexpr (kNeedsUnits<T>) S.change_unit(Y_unit_at(step));
     unrolled<kFeatureTiles>(
         [&](int p) { multiply_add(S.tiles[p], transposed(Y[p]), in.value[0]); });  // (B7)
     wait_for<kFeatureTiles>(D[0]);
     hand_on(2);
     memory.result_ring.fill(step);
-    PerFeature sums{};
-    if (centres())
-      unrolled<kFeatureTiles>([&](int p) { sums[p] = key_numbers_at(step).sums.own(p); });
     wait_for(S.tiles);
-    memory.feature_ring.release(step);
     memory.input_ring.release(step);
-    if (!centres()) return;
-    memory.centre.subtract(S, sums);
-    if (step % Centre::kChunksBetweenMoves == 0) memory.centre.move_to_mean(S);
+    if (centres()) memory.centre.subtract(S, Y);
+    memory.feature_ring.release(step);
+    if (centres() && step % Centre::kChunksBetweenMoves == 0) memory.centre.move_to_mean(S);
   }
 
   /// dx from within the chunk, and from the state's extra column.

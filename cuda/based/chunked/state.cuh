@@ -1,9 +1,8 @@
 // A carrier's part of the state, and the sums of the features that went into it.
 #pragma once
 
-#include <cstdint>
-
 #include "cuda/based/chunked/features.cuh"
+#include "cuda/tile/products.cuh"
 #include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
 
@@ -12,40 +11,29 @@ namespace chunkwise::kernels::based::CW_RUNG {
 /// A number for each of a thread's rows, in tiles that have a row for each feature.
 using PerFeature = Pair[kFeatureTiles];
 
-/// Each feature's sum over a chunk's keys, in shared memory. That is the chunk's share of the
-/// state's extra column, but unlike the moments, of the very same rounded features as the other
-/// columns. So where all values are c, those columns are c times this, to float32's precision.
+/// Each feature's sum over a chunk's keys. That is the chunk's share of the state's extra column,
+/// but unlike the moments, of the very same rounded features as the other columns. So where all
+/// values are c, those columns are c times this, to float32's precision.
 class FeatureSums {
  public:
-  /// Warps 0 and 1 call this, once each has written the features of its 32 keys. The tensor cores
-  /// multiply them by a column of ones.
+  /// For the features in tile p. The constant feature serves as a column of ones.
   template <class T>
-  CW_DEVICE void write(const FeatureTiles<T>& features) {
-    const int warp = warp_in_group();
-    const std::uint32_t ones[] = {pack<T>(1, 1), pack<T>(1, 1)};
-    float sums[kGroups][4] = {};
-    sync_warp();  // The features are whole.
-    unrolled<2 * kGroups>([&](int block) {
-      const int group = block % kGroups;
-      std::uint32_t pairs[4];
-      load_block<true>(pairs, features[group / 4], group % 4, 2 * warp + block / kGroups);
-      warp_multiply_add<T>(sums[group], pairs, ones);
-    });
-    if (lane() % 4 != 0) return;
-    unrolled<kGroups>([&](int g) { of_warp_[warp][g][lane() / 4] = {sums[g][0], sums[g][2]}; });
+  CW_DEVICE void start(const FeatureTiles<T>& features, int p) {
+    multiply(products_, transposed(features[p]), features[kConstantSlot / kTile]);
   }
 
-  /// For this thread's rows of tile p.
-  CW_DEVICE Pair own(int p) const {
-    const int group = 4 * p + warp_in_group();
-    if (group >= kGroups) return {};
-    return of_warp_[0][group][lane() / 4] + of_warp_[1][group][lane() / 4];
+  /// The sums for this thread's rows, in the features' `unit`, as wait_for<kRunning>() has them.
+  template <int kRunning = 0>
+  CW_DEVICE Pair finish(float unit) {
+    constexpr int kElement = kConstantSlot % kTile / 8 * 4;  // In the first of a row's four lanes.
+    const int first_lane = lane() / 4 * 4;
+    wait_for<kRunning>(products_);
+    return unit * Pair{shuffle(products_.x[kElement], first_lane),
+                       shuffle(products_.x[kElement + 2], first_lane)};
   }
 
  private:
-  static constexpr int kGroups = kUsedSlots / kChunkedK;
-
-  Pair of_warp_[2][kGroups][8];
+  Accumulator products_;
 };
 
 /// 64 columns of the state, in float32.

@@ -48,10 +48,8 @@ struct ValueMemory {
     Vector factors;  ///< What makes O the output: 1 / z if it is normalized, times P's unit.
     Vector Q_units, P_units;
     float K_unit;
-    union {
-      Vector dO_dot_O[4];  ///< For the Numerator: each warp's share.
-      FeatureSums sums;    ///< For an exact summary.
-    };
+    Vector dO_dot_O[4];            ///< For the Numerator: each warp's share.
+    Vector K_sums[kFeatureTiles];  ///< For an exact summary.
   };
 
   Stage stages[kStages];
@@ -86,6 +84,9 @@ struct ValueRoles {
   }
   CW_DEVICE auto& numbers_at(int step) const {
     return memory.numbers[memory.feature_ring.slot(step)];
+  }
+  CW_DEVICE float K_unit_at(int step) const {
+    return kNeedsUnits<T> ? numbers_at(step).K_unit : 1.0f;
   }
   CW_DEVICE auto& extras_at(int step) const { return memory.extras[slot(step)]; }
 
@@ -138,19 +139,38 @@ struct ValueRoles {
     if (!(is_query && summarizes())) {
       const Scaled x(is_query ? in.q[0] : in.k[0], token,
                      is_query ? sweep.query_map : sweep.key_map);
-      const auto weight = [&](int t) { return kBackwards ? extras_at(step).weights[t] : 1.0f; };
-      float unit = 1;
-      if constexpr (kNeedsUnits<T>) {
-        unit = is_query ? top_unit(x.bound()) : unit_of_keys(x, in.k[0], token, weight);
-        if (is_query) numbers_at(step).Q_units[token] = unit;
-        if (thread_index() % kGroup == 0) numbers_at(step).K_unit = unit;
-      }
+      const float unit = kNeedsUnits<T> ? choose_unit(step, x, token, is_query) : 1.0f;
       x.write_features(is_query ? features.Q : features.K, token,
-                       in_unit<T>(is_query ? 1.0f : weight(token), unit));
-      if constexpr (kIsExactSummary) numbers_at(step).sums.write(features.K);
+                       in_unit<T>(is_query ? 1.0f : weight_of(step, token), unit));
     }
     fence_async();
+    if constexpr (kIsExactSummary) sum_features(step);
     memory.feature_ring.fill(step);
+  }
+
+  CW_DEVICE float weight_of(int step, int key) const {
+    return kBackwards ? extras_at(step).weights[key] : 1.0f;
+  }
+
+  /// Of a token's features. It also tells the carrier.
+  CW_DEVICE float choose_unit(int step, const Scaled& x, int token, bool is_query) const {
+    auto& numbers = numbers_at(step);
+    if (is_query) return numbers.Q_units[token] = top_unit(x.bound());
+    const float unit =
+        unit_of_keys(x, stage_at(step).k[0], token, [&](int key) { return weight_of(step, key); });
+    if (token == 0) numbers.K_unit = unit;
+    return unit;
+  }
+
+  CW_DEVICE void sum_features(int step) const {
+    auto& numbers = numbers_at(step);
+    sync_group();  // K is whole.
+#pragma unroll 1   // A scorer has registers for only one product at a time.
+    for (int p = 0; p < kFeatureTiles; ++p) {
+      FeatureSums sums;
+      sums.start(features_at(step).K, p);
+      store_own_rows(numbers.K_sums[p], sums.finish(K_unit_at(step)));
+    }
   }
 
   /// Only a sweep forwards has a z, and there the extra values are 1. It sums P as it is rounded,
@@ -215,7 +235,7 @@ struct ValueRoles {
 
   /// (B7)
   CW_DEVICE void start_adding(int step, const Operand<T>& V, Carried& S) const {
-    if constexpr (kNeedsUnits<T>) S.change_unit(numbers_at(step).K_unit);
+    if constexpr (kNeedsUnits<T>) S.change_unit(K_unit_at(step));
     multiply_add(S.tiles, V, features_at(step).K);
   }
 
@@ -224,10 +244,10 @@ struct ValueRoles {
   /// the tensor cores, whose sums round towards zero, add up only one chunk at a time.
   CW_DEVICE void summarize(int step, const Operand<T>& V, Carried& S) const {
     if constexpr (kIsExactSummary) {
-      const float unit = kNeedsUnits<T> ? numbers_at(step).K_unit : 1.0f;
+      const float unit = K_unit_at(step);
       unrolled<kFeatureTiles>([&](int p) {
         S.tiles[p] = S.tiles[p] + unit * product(V, features_at(step).K[p]);
-        S.sums[p] = S.sums[p] + unit * numbers_at(step).sums.own(p);
+        S.sums[p] = S.sums[p] + unit * own_rows(numbers_at(step).K_sums[p]);
       });
     } else {
       start_adding(step, V, S);

@@ -1,8 +1,9 @@
 #include "harness/files/metadata.hpp"
 
-#include <charconv>
 #include <iomanip>
 #include <limits>
+#include <locale>
+#include <sstream>
 #include <stdexcept>
 
 #include "harness/files/limits.hpp"
@@ -17,18 +18,29 @@ namespace {
       concat(entry.first, ": expected ", expected, ", got \"", printable(entry.second), "\""));
 }
 
+/// The number that the whole text spells in decimal, whatever the program's locale.
+template <class Number>
+std::optional<Number> parse_decimal(const std::string& text) {
+  // A stream alone would also take leading spaces, a leading '+' and, in libc++, hexadecimal.
+  if (text.starts_with('+') || text.find_first_not_of("0123456789.eE+-") != std::string::npos) {
+    return std::nullopt;
+  }
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  Number number{};
+  if (!(stream >> number) || !stream.eof()) return std::nullopt;
+  const bool underflowed =
+      number == 0 && text.find_first_of("123456789") < text.find_first_of("eE");
+  return underflowed ? std::nullopt : std::optional(number);
+}
+
 template <class Number>
 std::optional<Number> number_in(const Metadata& metadata, std::string_view key, Number low,
                                 Number high, std::string_view expected) {
   const auto entry = metadata.find(key);
   if (entry == metadata.end()) return std::nullopt;
-  const std::string& text = entry->second;
-  Number number{};
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool in_range = low <= number && number <= high;
-  if (failure != std::errc{} || end != text.data() + text.size() || !in_range) {
-    refuse(*entry, expected);
-  }
+  const std::optional number = parse_decimal<Number>(entry->second);
+  if (!number || *number < low || *number > high) refuse(*entry, expected);
   return number;
 }
 

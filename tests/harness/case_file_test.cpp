@@ -7,6 +7,7 @@
 #include <cmath>
 #include <csignal>
 #include <ctime>
+#include <locale>
 #include <utility>
 
 #include "harness/files/limits.hpp"
@@ -106,6 +107,28 @@ TEST_CASE_FIXTURE(CaseOnDisk, "bad metadata are refused by name") {
   CHECK(with_metadata("scale", "1x").is_unusable("scale: expected a finite number"));
   CHECK(with_metadata("chunk_size", "0").is_unusable("chunk_size: expected 1 to"));
   CHECK(with_metadata("state_v_first", "yes").is_unusable("state_v_first: expected true or false"));
+}
+
+TEST_CASE_FIXTURE(CaseOnDisk, "a number in the metadata is plain decimal, in any locale") {
+  struct DecimalComma : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+  };
+  for (const auto& [text, number] : {std::pair("0.125", 0.125),
+                                     {".5", 0.5},
+                                     {"-2.", -2.0},
+                                     {"1E+2", 100.0},
+                                     {"0e5", 0.0},
+                                     {"0.10000000000000001", 0.1}}) {
+    with_metadata("scale", text);
+    const std::locale before = std::locale::global({std::locale::classic(), new DecimalComma});
+    CHECK(read_case(path).contents.settings.scale == number);
+    std::locale::global(before);
+  }
+  for (const char* text :
+       {"", " 1", "1 ", "+1", "0,5", "0x1", "1e", "1-", "inf", "1e999", "1e-999"}) {
+    CHECK(with_metadata("scale", text).is_unusable("scale: expected a finite number"));
+  }
+  CHECK(with_metadata("chunk_size", "16.5").is_unusable("chunk_size: expected 1 to"));
 }
 
 TEST_CASE_FIXTURE(CaseOnDisk, "a bad tensor is refused by name") {

@@ -17,12 +17,12 @@ struct Position {
   std::int64_t token;  ///< Counted from `start`.
 };
 
-/// Absent past the last offset.
+/// Absent before the first offset and past the last.
 std::optional<Position> position_of_token(const Case& c, std::int64_t batch, std::int64_t token) {
   if (!c.has("cu_seqlens")) return Position{batch, 0, sizes_of(c).T, token};
   const std::vector<std::int64_t> offsets = offsets_of(c);
   const auto end = std::ranges::upper_bound(offsets, token);
-  if (end == offsets.end()) return std::nullopt;
+  if (end == offsets.begin() || end == offsets.end()) return std::nullopt;
   const std::int64_t start = *(end - 1);
   return Position{end - offsets.begin() - 1, start, *end - start, token - start};
 }
@@ -98,9 +98,11 @@ std::string place_token(const Case& c, const Finding& finding, std::int64_t row,
   if (at && c.has("cu_seqlens")) {
     text = concat("token ", token, " (token ", at->token, " of sequence ", at->sequence, ")");
   }
-  return concat(text, ", head ", place.head, ", channel ", place.channel, ": ",
-                at ? place_among_chunks(*at, c.settings.chunk_size, place)
-                   : "past the last offset, where results are zero");
+  text += concat(", head ", place.head, ", channel ", place.channel, ": ");
+  if (at) return text + place_among_chunks(*at, c.settings.chunk_size, place);
+  const bool is_early = token < offsets_of(c).front();
+  return concat(text, is_early ? "before the first" : "past the last",
+                " offset, where results are zero");
 }
 
 std::string place_state(const Case& c, const Finding& finding, std::int64_t row, Place& place) {

@@ -11,7 +11,7 @@ namespace chunkwise::harness {
 
 struct Place {
   std::string tensor;
-  std::optional<std::int64_t> sequence{};  ///< Absent past the last offset.
+  std::optional<std::int64_t> sequence{};  ///< Absent for a token in no sequence.
   std::optional<std::int64_t> token{};     ///< Its index along T. Absent in a final state.
   std::int64_t head = 0;
   std::int64_t channel = 0;  ///< In a state, its index in row-major order.

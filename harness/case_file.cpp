@@ -1,47 +1,40 @@
 #include "harness/case_file.hpp"
 
 #include <algorithm>
-#include <set>
 
+#include "harness/files/foreign.hpp"
 #include "harness/files/layout.hpp"
 #include "harness/files/metadata.hpp"
 #include "harness/files/reading.hpp"
+#include "harness/files/unread.hpp"
 #include "harness/text.hpp"
 
 namespace chunkwise::harness {
 namespace {
 
-Case load(SafetensorsReader& file, const Reading& reading) {
+Case load(const Archive& file, const Reading& reading) {
   Case c{.op = reading.op, .settings = reading.settings};
   for (const auto& [name, key] : reading.keys) {
-    Tensor& tensor = c.tensors[name] = file.load(file.entries().at(key));
+    Tensor& tensor = c.tensors[name] = file.load(key);
     tensor.reshape(reading.shapes.at(name));
     if (!c.op->find(name)->is_result()) check_finite(name, tensor);
   }
   return c;
 }
 
-/// Says which keys were read under other names, and which not at all.
-void note_names(const SafetensorsReader& file, const Reading& reading,
-                std::vector<std::string>& notes) {
-  constexpr std::size_t kMostNamed = 8;
+/// Says which keys were read under other names.
+void note_renamed(const Archive& file, const Reading& reading, const Metadata& overrides,
+                  std::vector<std::string>& notes) {
   std::vector<std::string> renamed;
-  std::set<std::string> used;
   for (const auto& [name, key] : reading.keys) {
-    used.insert(key);
-    if (name != key) renamed.push_back(concat("\"", printable(key), "\" as ", name));
+    if (name != key) renamed.push_back(concat(quoted_key(key), " as ", name));
+  }
+  for (const auto& [key, value] : file.metadata) {
+    const std::optional name = setting_named_by(file, key);
+    if (!name || *name == key || is_none(value) || overrides.contains(*name)) continue;
+    renamed.push_back(concat(quoted_key(key), " as ", *name));
   }
   if (!renamed.empty()) notes.push_back("read " + listed(renamed));
-
-  std::vector<std::string> ignored;
-  for (const auto& [key, entry] : file.entries()) {
-    if (!used.contains(key)) ignored.push_back(concat("\"", printable(key), "\""));
-  }
-  if (const std::size_t count = ignored.size(); count > kMostNamed) {
-    ignored.resize(kMostNamed);
-    ignored.back() = concat(count - kMostNamed + 1, " more");
-  }
-  if (!ignored.empty()) notes.push_back(concat("ignored ", listed(ignored)));
 }
 
 /// Says what is judged, and at which precision, where the types alone do not make that plain.
@@ -66,13 +59,16 @@ void note_scope(const CaseFile& read, std::vector<std::string>& notes) {
 }  // namespace
 
 CaseFile read_case(const std::filesystem::path& path, const ReadOptions& options) {
-  SafetensorsReader file(path);
-  const Metadata metadata = merged(file.metadata(), options.metadata);
+  const bool is_foreign = options.open_foreign && has_foreign_suffix(path);
+  const Archive whole = is_foreign ? options.open_foreign(path) : open_safetensors(path);
+  const Archive file = without(options.ignored, whole);
+  const Metadata metadata = merged(file, options.metadata);
   const JudgeOptions judging{.precision = precision_in(metadata)};
   const Reading reading = find_reading(file, metadata, options.keys);
 
   CaseFile read{.contents = load(file, reading), .options = judging, .notes = reading.notes};
-  note_names(file, reading, read.notes);
+  note_renamed(file, reading, options.metadata, read.notes);
+  note_unread(whole, file, reading, read.notes);
   if (reading.may_be_heads_first &&
       (!reading.may_be_tokens_first || looks_heads_first(read.contents))) {
     read.contents = with_heads_exchanged(read.contents);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "harness/case.hpp"
+#include "harness/files/archive.hpp"
 #include "harness/files/names.hpp"
-#include "harness/files/safetensors.hpp"
 #include "harness/judge.hpp"
 
 namespace chunkwise::harness {
@@ -17,6 +17,8 @@ namespace chunkwise::harness {
 struct ReadOptions {
   Metadata metadata{};
   FileKeys keys{};
+  std::vector<std::string> ignored{};  ///< Keys to leave unread, in a file that has them.
+  Opener open_foreign{};               ///< For .pt and .npz files. Without it, they are refused.
 };
 
 struct CaseFile {

@@ -2,12 +2,17 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS binding/module.cpp binding/verify.cpp)
+# The module holds the `chunkwise` command too, so that `verify` can have Python read a file.
+file(GLOB commands CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/harness/program/*.cpp)
+list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
+set_source_files_properties(${commands} PROPERTIES COMPILE_OPTIONS -O0) # They parse and print.
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS binding/files.cpp binding/module.cpp
+                    binding/verify.cpp ${commands})
 target_compile_definitions(_native PRIVATE CHUNKWISE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE chunkwise_harness chunkwise_cuda)
+target_link_libraries(_native PRIVATE chunkwise_harness chunkwise_cuda chunkwise_gpu CLI11::CLI11
+                                      nlohmann_json::nlohmann_json)
 # PyTorch brings a CUDA runtime of its own, which must never be mixed up with the one linked here.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
 install(TARGETS _native LIBRARY DESTINATION chunkwise COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS chunkwise_program RUNTIME DESTINATION chunkwise/bin COMPONENT python
-        EXCLUDE_FROM_ALL)

@@ -54,6 +54,8 @@ expect(1 "decay itself.*h mod H.*not finite.*cu_seqlens is ignored.*\\[V, K\\].*
 expect(0 "state_v_first" verify --state-v-first ${wrong})
 expect(2 "--tensor: expected NAME=KEY" verify --tensor o ${right})
 expect(1 "\"v\" as o" verify --tensor o=v --tensor v=o ${right})
+expect(2 "\"o\" is unread.*--tensor dv=o to judge it, or --ignore o" verify --tensor o=dv ${right})
+expect(0 "ignored \"dq\" and \"o\"" verify --ignore o --ignore dq ${right})
 expect(2 "layout: expected" verify --layout sideways ${right})
 
 if(NOT SCRATCH)
@@ -62,7 +64,16 @@ endif()
 file(REMOVE_RECURSE ${SCRATCH})
 file(MAKE_DIRECTORY ${SCRATCH})
 set(case ${SCRATCH}/case.safetensors)
-expect(2 "has no .safetensors file" verify ${SCRATCH})
+expect(2 "has no .safetensors, .pt, .pth or .npz file" verify ${SCRATCH})
+
+# No file in a folder goes unmentioned, and one that only Python could read is no pass.
+set(mixed ${SCRATCH}/mixed)
+file(COPY ${right} LICENSE DESTINATION ${mixed})
+expect(0 "skipped [^\n]*LICENSE" verify ${mixed})
+foreach(name other.npz other.PT other.pth)
+  file(WRITE ${mixed}/${name} "")
+endforeach()
+expect(2 "other.PT: unusable.*4 files: 1 pass and 3 unusable" verify ${mixed})
 
 # expect_case(<hash>): that the file has not changed.
 function(expect_case hash)

@@ -1,5 +1,8 @@
 #include "harness/files/foreign.hpp"
 
+#include "harness/files/names.hpp"
+#include "harness/text.hpp"
+
 namespace chunkwise::harness {
 namespace {
 
@@ -12,26 +15,39 @@ bool is_pickle(std::string_view start) {
   return start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
+/// Without the dot, and in lower case.
+std::string suffix_of(const std::filesystem::path& path) {
+  return path.has_extension() ? plain_spelling(path.extension().string()).substr(1) : "";
+}
+
+/// No recipe for converting is offered, since a short one drops the lists and the settings.
+std::string advice_to_use_python(std::string_view what, std::string_view suffix) {
+  return concat("this is ", what,
+                ". The chunkwise command that pip installs reads it, if its name ", "ends in ",
+                suffix);
+}
+
 }  // namespace
+
+bool has_foreign_suffix(const std::filesystem::path& path) {
+  const std::string suffix = suffix_of(path);
+  return suffix == "pt" || suffix == "pth" || suffix == "npz";
+}
+
+bool has_case_suffix(const std::filesystem::path& path) {
+  return suffix_of(path) == "safetensors" || has_foreign_suffix(path);
+}
 
 std::optional<std::string> advice_on_foreign(std::string_view start) {
   const auto is_zip_of = [&](std::string_view first_member) {
     return start.starts_with(kZip) && start.find(first_member) != std::string_view::npos;
   };
-  if (is_zip_of(".npy")) {
-    return "this is a NumPy .npz file. Convert it to safetensors with: python3 -c \"import numpy; "
-           "from safetensors.numpy import save_file; save_file({k: x.copy(order='C') for k, x in "
-           "numpy.load('case.npz').items()}, 'case.safetensors')\"";
-  }
+  if (is_zip_of(".npy")) return advice_to_use_python("a NumPy .npz file", ".npz");
   if (is_zip_of(".pkl") || is_pickle(start)) {
-    return "this is a PyTorch .pt file or a pickle. Convert it to safetensors with: python3 -c "
-           "\"import torch; from safetensors.torch import save_file; save_file({k: "
-           "x.detach().contiguous().clone() for k, x in torch.load('case.pt', 'cpu', "
-           "weights_only=True).items() if torch.is_tensor(x)}, 'case.safetensors')\"";
+    return advice_to_use_python("a PyTorch .pt file or a pickle", ".pt");
   }
   if (start.starts_with(kZip)) {
-    return "this is a zip archive, as .pt and .npz files are. Convert it: load its tensors in "
-           "Python, and save them with safetensors' save_file";
+    return advice_to_use_python("a zip archive, as .pt and .npz files are", ".pt or .npz");
   }
   if (start.starts_with(kNumpyArray)) {
     return "this is a NumPy .npy file, which holds one array. Convert it: save all of a call's "

@@ -1,11 +1,18 @@
-// Files that people mistake for case files.
+// Files that are not safetensors files, and that people give to verify all the same.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace chunkwise::harness {
+
+/// Whether its name says that it is a file of PyTorch or NumPy: .pt, .pth or .npz.
+bool has_foreign_suffix(const std::filesystem::path& path);
+
+/// Whether its name says that it is such a file, or a safetensors file.
+bool has_case_suffix(const std::filesystem::path& path);
 
 /// How many of a file's first bytes tell what it is.
 inline constexpr std::size_t kTellingBytes = 512;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "core/checks.hpp"
@@ -49,6 +50,23 @@ void check_limits(const Sizes& sizes, std::int64_t sequences, const Shapes& shap
 }
 
 }  // namespace
+
+std::uint64_t count_elements(std::string_view label, const std::vector<std::uint64_t>& shape,
+                             std::uint64_t most) {
+  if (shape.size() > kMaxDimensions) {
+    core::refuse(label, concat("at most ", kMaxDimensions, " dimensions"), concat(shape.size()));
+  }
+  const bool empty = std::ranges::count(shape, 0) != 0;
+  const std::uint64_t limit = empty ? kMaxEmptyExtent : most;
+  std::uint64_t count = 1;
+  for (const std::uint64_t extent : shape) {
+    if (extent > limit / count) {
+      throw std::invalid_argument(concat(label, ": its shape is too large for this file"));
+    }
+    count *= std::max<std::uint64_t>(extent, 1);
+  }
+  return empty ? 0 : count;
+}
 
 void check_call(const Operator& op, const Settings& settings, const Shapes& shapes,
                 const std::vector<std::int64_t>& offsets) {

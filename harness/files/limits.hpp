@@ -26,6 +26,11 @@ inline constexpr std::int64_t kMaxStateElements = std::int64_t{1} << 31U;
 /// In all the tensors of a case together.
 inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 32U;
 
+/// The number of elements in a shape that a file claims, found without overflow. Throws
+/// std::invalid_argument if it is over `most`, or if the shape passes a limit.
+std::uint64_t count_elements(std::string_view label, const std::vector<std::uint64_t>& shape,
+                             std::uint64_t most);
+
 /// Throws std::invalid_argument unless tensors of these shapes, and these offsets if any, make a
 /// valid call that is within the limits and could be judged in this machine's memory.
 void check_call(const Operator& op, const Settings& settings, const Shapes& shapes,

@@ -1,5 +1,7 @@
 #include "harness/files/metadata.hpp"
 
+#include <algorithm>
+#include <array>
 #include <iomanip>
 #include <limits>
 #include <locale>
@@ -12,6 +14,10 @@
 
 namespace chunkwise::harness {
 namespace {
+
+/// The keys that are read, besides the names of kFlags.
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"op", "version", "scale", "chunk_size", "layout", "precision"});
 
 [[noreturn]] void refuse(const Metadata::value_type& entry, std::string_view expected) {
   throw std::invalid_argument(
@@ -53,10 +59,26 @@ bool flag_in(const Metadata::value_type& entry) {
 
 }  // namespace
 
-Metadata merged(const Metadata& in_file, const Metadata& overrides) {
+std::optional<std::string> setting_named_by(const Archive& file, const std::string& key) {
+  const std::string name = plain_spelling(file.name_in(key));
+  if (name == "version" && file.inner_names.contains(key)) return std::nullopt;  // Not the file's.
+  const bool is_known =
+      std::ranges::count(kKeys, name) != 0 || std::ranges::count(kFlags, name, &Flag::name) != 0;
+  return is_known ? std::optional(name) : std::nullopt;
+}
+
+Metadata merged(const Archive& file, const Metadata& overrides) {
   Metadata metadata = overrides;
-  for (const auto& [key, value] : in_file) {
-    if (value != "None") metadata.emplace(plain_spelling(key), value);  // Python's str(None).
+  FileKeys sources;
+  for (const auto& [key, value] : file.metadata) {
+    const std::optional name = setting_named_by(file, key);
+    if (!name || is_none(value) || overrides.contains(*name)) continue;
+    const std::string& first_key = sources.emplace(*name, key).first->second;
+    const std::string& first_value = metadata.emplace(*name, value).first->second;
+    if (first_value == value) continue;
+    throw std::invalid_argument(concat("ambiguous: ", quoted_key(first_key), " and ",
+                                       quoted_key(key), " disagree on ", *name,
+                                       "; leave one out, as with --ignore ", shell_word(key)));
   }
   number_in(metadata, "version", 1, kCaseFileVersion,
             concat("at most ", kCaseFileVersion, ", the newest that this program reads"));

@@ -4,16 +4,22 @@
 #include <optional>
 
 #include "harness/case.hpp"
-#include "harness/files/safetensors.hpp"
+#include "harness/files/archive.hpp"
 
 namespace chunkwise::harness {
 
 /// The version of the format that is written, and the newest that is read.
 inline constexpr int kCaseFileVersion = 1;
 
-/// A file's metadata in plain spelling, with the overrides in place of what they say of the same.
-/// Throws std::invalid_argument if the file's version is too new.
-Metadata merged(const Metadata& in_file, const Metadata& overrides);
+/// The setting that a key of a file's metadata gives, if any: "chunk_size" for "Chunk-Size".
+std::optional<std::string> setting_named_by(const Archive& file, const std::string& key);
+
+/// Whether a value of the metadata is Python's str(None), which stands for no value.
+inline bool is_none(std::string_view value) { return value == "None"; }
+
+/// A file's settings under those names, with the overrides in place of what they say of the same.
+/// Throws std::invalid_argument if the file's version is too new, or if two of its keys disagree.
+Metadata merged(const Archive& file, const Metadata& overrides);
 
 // Each of these throws std::invalid_argument, naming the key, at a value that it cannot use.
 

@@ -31,9 +31,11 @@ constexpr auto kAliases = std::to_array<Alias>({
     {"initial_state", "h0"},
     {"init_state", "h0"},
     {"state_in", "h0"},
+    {"past_state", "h0"},
     {"final_state", "ht"},
     {"output_state", "ht"},
     {"state_out", "ht"},
+    {"present_state", "ht"},
     {"offsets", "cu_seqlens"},
     {"cu_seq_lens", "cu_seqlens"},
     {"query_start_loc", "cu_seqlens"},
@@ -52,14 +54,13 @@ std::string without_alias(std::string_view spelling) {
   return std::string(alias == kAliases.end() ? spelling : alias->name);
 }
 
-void check_chosen(const Operator& op, const std::vector<std::string>& keys,
-                  const FileKeys& chosen) {
+void check_chosen(const Operator& op, const Archive& file, const FileKeys& chosen) {
   for (const auto& [name, key] : chosen) {
     const std::string flag = concat("--tensor ", printable(name), "=", printable(key));
     if (!op.find(name)) {
       throw std::invalid_argument(concat(flag, ": ", op.name, " has no tensor ", printable(name)));
     }
-    if (std::ranges::count(keys, key) == 0) {
+    if (!file.items.contains(key)) {
       throw std::invalid_argument(concat(flag, ": the file has no tensor ", printable(key)));
     }
   }
@@ -90,33 +91,42 @@ std::string standard_name(std::string_view key) {
   return without_alias(plain);
 }
 
-FileKeys find_tensors(const Operator& op, const std::vector<std::string>& keys,
-                      const FileKeys& chosen) {
-  check_chosen(op, keys, chosen);
+std::string quoted_key(std::string_view key) { return concat('"', printable(key), '"'); }
+
+std::string shell_word(std::string_view key) {
+  constexpr std::string_view kHarmless = "abcdefghijklmnopqrstuvwxyz0123456789_/";
+  const bool is_harmless = plain_spelling(key).find_first_not_of(kHarmless) == std::string::npos;
+  if (is_harmless && !key.empty() && key.find(' ') == std::string::npos) return printable(key);
+  std::string word = "'";
+  for (const char c : printable(key)) word += c == '\'' ? R"('\'')" : std::string(1, c);
+  return word + "'";
+}
+
+FileKeys find_tensors(const Operator& op, const Archive& file, const FileKeys& chosen) {
+  check_chosen(op, file, chosen);
   FileKeys settled = chosen;
-  for (const std::string& key : keys) {
+  for (const auto& [key, item] : file.items) {
     if (op.find(key) && !is_chosen(key, chosen)) settled.emplace(key, key);
   }
 
   FileKeys found = settled;
-  for (const std::string& key : keys) {
-    const std::string name = standard_name(key);
+  for (const auto& [key, item] : file.items) {
+    const std::string name = standard_name(file.name_in(key));
     if (!op.find(name) || settled.contains(name) || is_chosen(key, chosen)) continue;
     if (const auto [first, is_first] = found.emplace(name, key); !is_first) {
       throw std::invalid_argument(concat(
-          "ambiguous: both \"", printable(first->second), "\" and \"", printable(key),
-          "\" could be ", name, "; choose one, as with --tensor ", name, "=", printable(key)));
+          "ambiguous: both ", quoted_key(first->second), " and ", quoted_key(key), " could be ",
+          name, "; choose one, as with --tensor ", name, "=", shell_word(key)));
     }
   }
   return found;
 }
 
-std::vector<const Operator*> likeliest_operators(const std::vector<std::string>& keys,
-                                                 const FileKeys& chosen) {
+std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen) {
   std::set<std::string> names;
   for (const auto& [name, key] : chosen) names.insert(name);
-  for (const std::string& key : keys) {
-    if (!is_chosen(key, chosen)) names.insert(standard_name(key));
+  for (const auto& [key, item] : file.items) {
+    if (!is_chosen(key, chosen)) names.insert(standard_name(file.name_in(key)));
   }
 
   std::vector<const Operator*> likeliest;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/files/archive.hpp"
 #include "harness/operator.hpp"
 
 namespace chunkwise::harness {
@@ -18,13 +19,17 @@ std::string plain_spelling(std::string_view text);
 /// The name that the format has for a key: "dh0" for "grad_initial_state".
 std::string standard_name(std::string_view key);
 
+/// A key as a message shows it: in double quotes, and safe for a terminal.
+std::string quoted_key(std::string_view key);
+
+/// A key as a flag in a message takes it: one word to a shell, in which nothing is expanded.
+std::string shell_word(std::string_view key);
+
 /// Which of a file's keys holds each tensor of the operator. One that is `chosen` comes first, then
 /// one spelled as the format does. Throws std::invalid_argument if that leaves two.
-FileKeys find_tensors(const Operator& op, const std::vector<std::string>& keys,
-                      const FileKeys& chosen);
+FileKeys find_tensors(const Operator& op, const Archive& file, const FileKeys& chosen);
 
 /// The operators that find all their inputs among the keys, and leave the fewest keys unexplained.
-std::vector<const Operator*> likeliest_operators(const std::vector<std::string>& keys,
-                                                 const FileKeys& chosen);
+std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen);
 
 }  // namespace chunkwise::harness

@@ -8,6 +8,7 @@
 #include "harness/files/layout.hpp"
 #include "harness/files/limits.hpp"
 #include "harness/files/metadata.hpp"
+#include "harness/files/unread.hpp"
 #include "harness/text.hpp"
 
 namespace chunkwise::harness {
@@ -24,18 +25,12 @@ std::optional<std::string> objection_to(const Attempt& attempt) {
   return std::nullopt;
 }
 
-std::vector<std::string> keys_of(const SafetensorsReader& file) {
-  std::vector<std::string> keys;
-  for (const auto& [key, entry] : file.entries()) keys.push_back(key);
-  return keys;
-}
-
-void check_type(const TensorSpec& spec, const Entry& entry) {
-  const bool integer = entry.dtype == DType::int32 || entry.dtype == DType::int64;
+void check_type(const TensorSpec& spec, const Item& item) {
+  const bool integer = item.dtype == DType::int32 || item.dtype == DType::int64;
   const bool offsets = spec.kind == Kind::offsets;
-  if (entry.dtype && integer == offsets) return;
+  if (item.dtype && integer == offsets) return;
   core::refuse(spec.name, offsets ? "I32 or I64" : "a floating-point type: F64, F32, BF16 or F16",
-               printable(entry.type));
+               printable(item.type));
 }
 
 void check_results(const Operator& op, const FileKeys& keys) {
@@ -58,11 +53,11 @@ void check_results(const Operator& op, const FileKeys& keys) {
 }
 
 /// Empty if the file has none, or has what check_call() will refuse by its shape.
-std::vector<std::int64_t> load_offsets(SafetensorsReader& file, const Reading& reading) {
+std::vector<std::int64_t> load_offsets(const Archive& file, const Reading& reading) {
   const auto shape = reading.shapes.find("cu_seqlens");
   if (shape == reading.shapes.end() || shape->second.size() != 1) return {};
   if (shape->second[0] > kMaxSequenceHeads + 1) return {};
-  Tensor offsets = file.load(file.entries().at(reading.keys.at("cu_seqlens")));
+  Tensor offsets = file.load(reading.keys.at("cu_seqlens"));
   offsets.reshape(shape->second);
   return core::read_offsets(offsets.view());
 }
@@ -94,14 +89,13 @@ void settle_layout(Reading& reading, const Metadata& metadata,
   throw std::invalid_argument(objection(stated.value_or(false), reading.settings).value_or(""));
 }
 
-Reading read_as(const Operator& op, SafetensorsReader& file, const Metadata& metadata,
+Reading read_as(const Operator& op, const Archive& file, const Metadata& metadata,
                 const FileKeys& chosen) {
-  Reading reading{.op = &op,
-                  .settings = settings_in(metadata, op),
-                  .keys = find_tensors(op, keys_of(file), chosen)};
+  Reading reading{
+      .op = &op, .settings = settings_in(metadata, op), .keys = find_tensors(op, file, chosen)};
   for (const auto& [name, key] : reading.keys) {
-    check_type(*op.find(name), file.entries().at(key));
-    reading.shapes[name] = file.entries().at(key).shape;
+    check_type(*op.find(name), file.items.at(key));
+    reading.shapes[name] = file.items.at(key).shape;
   }
   reading.shapes = with_standard_ranks(op, reading.shapes, reading.notes);
 
@@ -110,16 +104,14 @@ Reading read_as(const Operator& op, SafetensorsReader& file, const Metadata& met
     reading.settings.chunk_size = T[3];
   }
   settle_layout(reading, metadata, load_offsets(file, reading));
-  check_results(op, reading.keys);
   return reading;
 }
 
 /// Retention and Based have the same inputs, and only a state or an option tells them apart.
-Reading read_as_likeliest(SafetensorsReader& file, const Metadata& metadata,
-                          const FileKeys& chosen) {
+Reading read_as_likeliest(const Archive& file, const Metadata& metadata, const FileKeys& chosen) {
   std::vector<Reading> readings;
   std::optional<std::string> first_objection;
-  for (const Operator* op : likeliest_operators(keys_of(file), chosen)) {
+  for (const Operator* op : likeliest_operators(file, chosen)) {
     const auto objection =
         objection_to([&] { readings.push_back(read_as(*op, file, metadata, chosen)); });
     if (!first_objection) first_objection = objection;
@@ -142,15 +134,23 @@ Reading read_as_likeliest(SafetensorsReader& file, const Metadata& metadata,
   return only;
 }
 
+/// The operator that the metadata name, but the gated delta rule if that is the plain one with a g.
+const Operator& stated_operator(const Operator& named, const Archive& file,
+                                const FileKeys& chosen) {
+  const auto is_g = [&](auto& item) { return standard_name(file.name_in(item.first)) == "g"; };
+  return operator_for(named.name, chosen.contains("g") || std::ranges::any_of(file.items, is_g));
+}
+
 }  // namespace
 
-Reading find_reading(SafetensorsReader& file, const Metadata& metadata, const FileKeys& chosen) {
-  const Operator* op = operator_in(metadata);
-  if (!op) return read_as_likeliest(file, metadata, chosen);
-
-  const auto is_g = [](const std::string& key) { return standard_name(key) == "g"; };
-  const bool has_g = chosen.contains("g") || std::ranges::any_of(keys_of(file), is_g);
-  return read_as(operator_for(op->name, has_g), file, metadata, chosen);
+Reading find_reading(const Archive& file, const Metadata& metadata, const FileKeys& chosen) {
+  const Operator* named = operator_in(metadata);
+  Reading reading = named ? read_as(stated_operator(*named, file, chosen), file, metadata, chosen)
+                          : read_as_likeliest(file, metadata, chosen);
+  // These come after the choice of an operator, since they are no reason to prefer another.
+  check_unread(file, reading);
+  check_results(*reading.op, reading.keys);
+  return reading;
 }
 
 }  // namespace chunkwise::harness

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "harness/case.hpp"
+#include "harness/files/archive.hpp"
 #include "harness/files/names.hpp"
-#include "harness/files/safetensors.hpp"
 
 namespace chunkwise::harness {
 
@@ -21,8 +21,8 @@ struct Reading {
   std::vector<std::string> notes{};
 };
 
-/// Loads no tensor but the offsets. Throws std::invalid_argument if there is no reading, or if
-/// there is one for more than one operator.
-Reading find_reading(SafetensorsReader& file, const Metadata& metadata, const FileKeys& chosen);
+/// Loads no tensor but the offsets. Throws std::invalid_argument if there is no reading, if
+/// there is one for more than one operator, or if a result may have been left unread.
+Reading find_reading(const Archive& file, const Metadata& metadata, const FileKeys& chosen);
 
 }  // namespace chunkwise::harness

@@ -111,22 +111,6 @@ std::vector<std::uint64_t> parse_counts(const std::string& label, const json& ob
   return field->get<std::vector<std::uint64_t>>();
 }
 
-/// The number of elements, found without overflow.
-std::uint64_t count_elements(const std::string& label, const std::vector<std::uint64_t>& shape,
-                             std::uint64_t data_bytes) {
-  if (shape.size() > kMaxDimensions) {
-    refuse(label, ": expected at most ", kMaxDimensions, " dimensions, got ", shape.size());
-  }
-  const bool empty = std::ranges::count(shape, 0) != 0;
-  const std::uint64_t limit = empty ? kMaxEmptyExtent : 2 * data_bytes;  // Some types have 4 bits.
-  std::uint64_t product = 1;
-  for (const std::uint64_t extent : shape) {
-    if (extent > limit / product) refuse(label, ": its shape is too large for this file");
-    product *= std::max<std::uint64_t>(extent, 1);
-  }
-  return empty ? 0 : product;
-}
-
 Entry parse_entry(const std::string& name, const json& object, std::uint64_t data_bytes) {
   const std::string label = printable(name);
   const std::string type = parse_type(label, object);
@@ -139,8 +123,9 @@ Entry parse_entry(const std::string& name, const json& object, std::uint64_t dat
     refuse(label, ": its data end at byte ", range[1], " of ", data_bytes,
            "; the file may be truncated");
   }
-  const std::uint64_t elements = count_elements(label, shape, data_bytes);
-  Entry entry{type, std::nullopt, Shape(shape.begin(), shape.end()), range[0], range[1]};
+  const std::uint64_t elements =
+      count_elements(label, shape, 2 * data_bytes);  // Some types have 4 bits.
+  Entry entry{{type, std::nullopt, Shape(shape.begin(), shape.end())}, range[0], range[1]};
   const auto* known = std::ranges::find(kTypeNames, type, &TypeName::name);
   if (known == kTypeNames.end()) return entry;
 

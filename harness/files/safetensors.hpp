@@ -14,11 +14,15 @@ namespace chunkwise::harness {
 
 using Metadata = ByName<std::string>;
 
-/// What a header says of one tensor. Its bytes are [begin, end) of the data.
-struct Entry {
+/// What a file says of one tensor.
+struct Item {
   std::string type;            ///< As the file spells it, such as "BF16".
   std::optional<DType> dtype;  ///< Absent for a type that no case uses, such as "BOOL".
   Shape shape;
+};
+
+/// A tensor in a safetensors file. Its bytes are [begin, end) of the data.
+struct Entry : Item {
   std::uint64_t begin;
   std::uint64_t end;
 };

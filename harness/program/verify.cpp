@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/diagnosis/html.hpp"
+#include "harness/files/foreign.hpp"
 #include "harness/program/commands.hpp"
 #include "harness/program/in_order.hpp"
 #include "harness/program/progress.hpp"
@@ -20,6 +21,8 @@ using namespace harness;
 using Json = nlohmann::ordered_json;
 namespace fs = std::filesystem;
 
+constexpr std::string_view kCases = ".safetensors, .pt, .pth or .npz file";
+
 /// All that is said of one file. If it is unusable, the only hint says why.
 struct Outcome {
   std::string file;
@@ -27,18 +30,30 @@ struct Outcome {
   Diagnosis diagnosis{};
 };
 
+/// The case files under a folder, in order. Every other file is named on standard error.
+std::vector<std::string> cases_under(const fs::path& folder) {
+  std::vector<std::string> cases;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    std::error_code unknown;
+    const bool is_folder = entry.is_directory(unknown);
+    if (!is_folder && has_case_suffix(entry.path())) {
+      cases.push_back(entry.path().string());
+    } else if (!is_folder || entry.is_symlink(unknown)) {
+      std::cerr << "chunkwise: skipped " << defused(entry.path().string())
+                << (is_folder ? ", a link to a folder\n" : concat(", which is no ", kCases, "\n"));
+    }
+  }
+  std::ranges::sort(cases);
+  return cases;
+}
+
 /// The paths, with each folder replaced by the case files under it if it has any.
 std::vector<std::string> files_in(const std::vector<std::string>& paths) {
   std::vector<std::string> files;
   for (const std::string& path : paths) {
     std::vector<std::string> found;
-    if (std::error_code unknown; fs::is_directory(path, unknown)) {
-      for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-        if (entry.path().extension() == ".safetensors") found.push_back(entry.path().string());
-      }
-    }
+    if (std::error_code unknown; fs::is_directory(path, unknown)) found = cases_under(path);
     if (found.empty()) found.push_back(path);
-    std::ranges::sort(found);
     files.insert(files.end(), found.begin(), found.end());
   }
   return files;
@@ -47,7 +62,7 @@ std::vector<std::string> files_in(const std::vector<std::string>& paths) {
 Outcome examine(const std::string& file, const ReadOptions& options) {
   Outcome outcome{.file = file};
   try {
-    if (fs::is_directory(file)) throw std::invalid_argument("the folder has no .safetensors file");
+    if (fs::is_directory(file)) throw std::invalid_argument(concat("the folder has no ", kCases));
     outcome.diagnosis = diagnose_file(file, options);
     outcome.status = status_of(outcome.diagnosis.verdict);
   } catch (const std::bad_alloc&) {

@@ -25,7 +25,10 @@ namespace nb = nanobind;
 /// Lets other Python threads run during a call.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-/// The type of that name. `argument` is what an error calls it.
+/// The type of that name, if there is one.
+std::optional<DType> find_dtype(std::string_view name);
+
+/// The same, or an error. `argument` is what the error calls it.
 DType dtype_named(std::string_view argument, std::string_view name);
 
 View view_of(std::string_view name, nb::handle tuple);
@@ -48,6 +51,7 @@ struct Call : harness::Call {
   std::vector<std::string_view> names;  ///< In that order. The table owns them.
 };
 
+void bind_files(nb::module_& module);
 void bind_verify(nb::module_& module);
 
 }  // namespace chunkwise::python

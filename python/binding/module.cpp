@@ -13,11 +13,16 @@ namespace chunkwise::python {
 using harness::concat;
 using harness::Pass;
 
-DType dtype_named(std::string_view argument, std::string_view name) {
+std::optional<DType> find_dtype(std::string_view name) {
   using enum DType;
   for (const DType dtype : {bfloat16, float32, float16, float64, int32, int64}) {
     if (name_of(dtype) == name) return dtype;
   }
+  return std::nullopt;
+}
+
+DType dtype_named(std::string_view argument, std::string_view name) {
+  if (const std::optional dtype = find_dtype(name)) return *dtype;
   core::refuse(argument, "float64, float32, bfloat16 or float16, or int32 or int64 offsets", name);
 }
 
@@ -128,15 +133,27 @@ nb::tuple plan_cuda(const Call& call, bool backward, int checkpoint_level, bool 
   return nb::make_tuple(backward ? plan.backward_workspace : plan.forward_workspace, plan.saved);
 }
 
+void* at(std::uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
 void run_cuda(const Call& call, bool backward, int checkpoint_level, bool deterministic,
               std::uintptr_t workspace, std::size_t workspace_bytes, std::uintptr_t saved,
               std::size_t saved_bytes, std::uintptr_t stream) {
-  const auto at = [](std::uintptr_t address) {
-    return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
-  };
   call.op.run_cuda(call, pass_of(backward),
                    {{at(workspace), workspace_bytes}, {at(saved), saved_bytes}, at(stream)},
                    {.checkpoint_level = checkpoint_level, .deterministic = deterministic});
+}
+
+void validate_offsets(nb::handle tuple, std::int64_t tokens, std::uintptr_t stream) {
+  const View offsets = view_of("cu_seqlens", tuple);
+  const nb::gil_scoped_release release;
+  if (offsets.device == Device::cuda) {
+    cuda::validate_offsets(offsets, tokens, at(stream));
+  } else {
+    core::check_offsets_view(offsets, Device::cpu);
+    core::check_offsets(core::read_offsets(offsets), tokens);
+  }
 }
 
 void bind_table(nb::module_& module) {
@@ -185,6 +202,7 @@ void bind_calls(nb::module_& module) {
       .def("run_stages", &run_stages, WithoutGil())
       .def("plan_cuda", &plan_cuda)
       .def("run_cuda", &run_cuda, WithoutGil());
+  module.def("validate_offsets", &validate_offsets);
 }
 
 }  // namespace
@@ -196,4 +214,5 @@ NB_MODULE(_native, module) {           // NOLINT: the names and casts are the ma
   chunkwise::python::bind_table(module);
   chunkwise::python::bind_calls(module);
   chunkwise::python::bind_verify(module);
+  chunkwise::python::bind_files(module);
 }

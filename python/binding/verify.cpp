@@ -1,18 +1,15 @@
-// The harness: testing a Python callable, and writing and judging case files.
+// The harness: testing a Python callable.
 #include "chunkwise/verify.hpp"
 
 #include <exception>
 #include <stdexcept>
 
-#include "harness/case_file.hpp"
-#include "harness/diagnosis/diagnosis.hpp"
 #include "python/binding/binding.hpp"
 
 namespace chunkwise::python {
 namespace {
 
 namespace fs = std::filesystem;
-using harness::IfExists;
 
 /// Carries Ctrl-C past the harness, which takes any std::exception for the kernel's failure.
 struct Interrupted {
@@ -68,32 +65,6 @@ verify::Options test_options(std::string suite, std::string_view dtype,
           .save_in = save_in.value_or("")};
 }
 
-/// One file's verdict, as the outcome of a test of one check.
-verify::Outcome judge_file(const fs::path& path, const harness::Metadata& overrides) {
-  using enum harness::Verdict;
-  const harness::Diagnosis diagnosis = harness::diagnose_file(path, {.metadata = overrides});
-  return {.passed = diagnosis.verdict == pass ? 1 : 0,
-          .ill_conditioned = diagnosis.verdict == ill_conditioned ? 1 : 0,
-          .failed = diagnosis.verdict == wrong ? diagnosis.op : "",
-          .text = describe(diagnosis)};
-}
-
-void write_case(const fs::path& path, const Call& call, bool overwrite) {
-  harness::write_case(path, call.copy(), overwrite ? IfExists::replace : IfExists::refuse);
-}
-
-/// Tensors under any names, which the reader of case files is left to make sense of.
-void write_tensors(const fs::path& path, const nb::dict& tuples,
-                   const harness::Metadata& metadata) {
-  harness::Tensors tensors;
-  for (const auto& [key, tuple] : tuples) {
-    const auto name = nb::cast<std::string>(key);
-    tensors.emplace(name, ConstView(view_of(name, tuple)));
-  }
-  const nb::gil_scoped_release release;
-  harness::write_safetensors(path, tensors, metadata, IfExists::refuse);
-}
-
 }  // namespace
 
 void bind_verify(nb::module_& module) {
@@ -110,9 +81,6 @@ void bind_verify(nb::module_& module) {
       .def_prop_ro("saved", [](const Outcome& outcome) { return outcome.saved.string(); })
       .def_ro("text", &Outcome::text);
   module.def("test", &test, WithoutGil());
-  module.def("judge_file", &judge_file, WithoutGil());
-  module.def("write_case", &write_case, WithoutGil());
-  module.def("write_tensors", &write_tensors);
 }
 
 }  // namespace chunkwise::python

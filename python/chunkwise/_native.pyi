@@ -3,7 +3,10 @@
 import enum
 from collections.abc import Callable, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import TypeAlias
+
+from chunkwise._archives import Archive
 
 View: TypeAlias = tuple[int, str, int, tuple[int, ...], tuple[int, ...]]
 Views: TypeAlias = dict[str, View]
@@ -55,6 +58,8 @@ class Call:
         /,
     ) -> None: ...
 
+def validate_offsets(cu_seqlens: View, tokens: int, stream: int, /) -> None: ...
+
 class TestOptions:
     def __init__(
         self,
@@ -84,6 +89,13 @@ def test(
     options: TestOptions,
     /,
 ) -> Outcome: ...
-def judge_file(path: _Path, overrides: Mapping[str, str], /) -> Outcome: ...
+def judge_file(
+    path: _Path,
+    overrides: Mapping[str, str],
+    keys: Mapping[str, str],
+    ignored: list[str],
+    read_archive: Callable[[Path], Archive],
+    /,
+) -> Outcome: ...
 def write_case(path: _Path, call: Call, overwrite: bool, /) -> None: ...
-def write_tensors(path: _Path, tensors: Views, metadata: Mapping[str, str], /) -> None: ...
+def run_command(arguments: list[bytes], read_archive: Callable[[Path], Archive], /) -> int: ...

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import html
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from chunkwise import _native
-from chunkwise._files import as_safetensors
+from chunkwise._archives import read_archive
 from chunkwise._table import row_named
 from chunkwise._views import type_name
 
@@ -103,13 +103,23 @@ def verify_file(
     *,
     scale: float | None = None,
     precision: torch.dtype | str | None = None,
+    tensors: Mapping[str, str] | None = None,
+    ignore: str | Iterable[str] = (),
 ) -> Report:
-    """Judges the results in a safetensors, .npz or .pt file. The arguments overrule the file."""
+    """Judges the results in a safetensors, .npz or .pt file. The arguments overrule the file.
+
+    Raises ValueError if the file is unusable or ambiguous.
+
+    Args:
+        tensors: The file's key for each tensor that it calls by another name, as {"ht": "state"}.
+            This is the command's --tensor.
+        ignore: Keys to leave unread. This is the command's --ignore.
+    """
+    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
     given = {"op": op, "scale": scale, "precision": precision and type_name(precision)}
     overrides = {key: str(value) for key, value in given.items() if value is not None}
     try:
-        with as_safetensors(Path(path)) as readable:
-            outcome = _native.judge_file(readable, overrides)
+        outcome = _native.judge_file(path, overrides, dict(tensors or {}), ignored, read_archive)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     verdict = "wrong" if outcome.failed else "pass" if outcome.passed else "ill-conditioned"

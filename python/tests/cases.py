@@ -2,6 +2,7 @@
 
 import functools
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = Path(chunkwise._native.__file__).parent / "bin" / "chunkwise"
+COMMAND = [sys.executable, "-m", "chunkwise"]
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -26,6 +27,13 @@ FUNCTIONS = {
     "based": (ops.parallel_based, ["q", "k", "v"]),
     "path": (ops.parallel_path_attn, ["q", "k", "v", "w", "beta", "g"]),
 }
+_OPERATOR_OF_WORD = {"gated": "gated_delta_rule", "iplr": "iplr", "delta": "delta_rule"}
+_OPERATOR_OF_WORD |= {op: op for op in ("retention", "based", "path")}
+# Every distinct function of chunkwise.torch that computes an operator, by name.
+OPERATORS_OF_FUNCTIONS = {
+    name: next(op for word, op in _OPERATOR_OF_WORD.items() if word in name)
+    for name in sorted({getattr(ops, name).__name__ for name in ops.__all__} - {"validate_offsets"})
+}
 WITH_STATES = ["delta_rule", "gated_delta_rule", "iplr", "retention"]
 INPUTS = {"q", "k", "v", "beta", "g", "a", "b", "w", "h0", "cu_seqlens", "log_decay"}
 INCOMING = {"do", "dht", "dz"}
@@ -35,7 +43,7 @@ INCOMING = {"do", "dht", "dz"}
 def _generated(op, flags):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "case.safetensors")
-        command = [PROGRAM, "gen", op, "-o", path, *flags.split()]
+        command = [*COMMAND, "gen", op, "-o", path, *flags.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return {name: x.clone() for name, x in load_file(path).items()}
 

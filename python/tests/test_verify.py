@@ -1,15 +1,11 @@
-"""The harness on Python functions and on files."""
+"""The harness on Python functions, and the cases that it saves."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 import chunkwise
-import numpy as np
 import pytest
 import torch
-from cases import INCOMING, INPUTS, generate, on_each_device, run, small
+from cases import on_each_device, run, small
 from chunkwise.torch import chunk_delta_rule, chunk_retention
 from safetensors.torch import load_file
 
@@ -113,51 +109,3 @@ def test_a_saved_case_has_the_same_bits_and_replaces_no_file(device):
         )
     torch.testing.assert_close(load_file("case.safetensors", device), case, rtol=0, atol=0)
     assert [path.name for path in Path().iterdir()] == ["case.safetensors"]
-
-
-def save(path, contents):
-    if path.endswith(".pt"):
-        torch.save(contents, path)
-    else:
-        np.savez(path, **{name: np.asarray(value) for name, value in contents.items()})
-
-
-def command(*args):
-    words = [sys.executable, "-m", "chunkwise", *args]
-    return subprocess.run(words, capture_output=True, text=True, check=False)
-
-
-@pytest.mark.parametrize("suffix", [".npz", ".pt"])
-def test_numpys_and_pytorchs_files_are_judged(suffix):
-    case = generate("retention", "-T 20 -K 4 -V 4 --dtype float32 --scale 0.3")
-    contents = {name: x for name, x in case.items() if name in INPUTS | INCOMING | {"o"}}
-    contents |= {"op": "retention", "scale": 0.3, "mask": torch.ones(3, dtype=torch.bool)}
-    save(f"right{suffix}", contents)
-    save(f"wrong{suffix}", contents | {"o": 2 * case["o"]})
-    assert chunkwise.verify_file(f"right{suffix}")
-    assert not chunkwise.verify_file(f"right{suffix}", scale=0.5)
-
-    done = command("verify", "--json", f"right{suffix}", f"wrong{suffix}")
-    lines = [json.loads(line) for line in done.stdout.splitlines()]
-    verdicts = {line["file"]: line["pass"] for line in lines}
-    assert (done.returncode, verdicts) == (1, {f"right{suffix}": True, f"wrong{suffix}": False})
-
-
-class Touches:
-    def __reduce__(self):
-        return Path.touch, (Path("touched"),)
-
-
-@pytest.mark.parametrize("path", ["case.npz", "case.pt"])
-def test_no_code_in_a_file_is_run(path):
-    save(path, {"q": Touches()})
-    with pytest.raises(ValueError, match=f"{path}: cannot read it as tensors"):
-        chunkwise.verify_file(path)
-    assert not Path("touched").exists()
-
-
-def test_the_command_calls_a_broken_file_unusable():
-    Path("broken.npz").write_bytes(b"PK\x03\x04")
-    done = command("verify", "broken.npz")
-    assert done.returncode == 2
-    assert "broken.npz: cannot read it" in done.stderr

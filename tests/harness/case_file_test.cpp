@@ -212,9 +212,10 @@ TEST_CASE_FIXTURE(ScratchFile, "what is past a limit is refused before any tenso
 
 TEST_CASE_FIXTURE(ScratchFile, "a file of PyTorch or NumPy is recognized by its contents") {
   const std::string zip = std::string("PK\x03\x04") + std::string(26, '\0');
-  CHECK(save_bytes(zip + "case/data.pkl").is_unusable("torch.load"));
-  CHECK(save_bytes("\x80\x02\x8a\x0al\xfc\x9c\x46\xf9 j\xa8P\x19.").is_unusable("torch.load"));
-  CHECK(save_bytes(zip + "q.npy").is_unusable("numpy.load"));
+  CHECK(save_bytes(zip + "case/data.pkl").is_unusable("PyTorch .pt file"));
+  CHECK(
+      save_bytes("\x80\x02\x8a\x0al\xfc\x9c\x46\xf9 j\xa8P\x19.").is_unusable("PyTorch .pt file"));
+  CHECK(save_bytes(zip + "q.npy").is_unusable("NumPy .npz file. The chunkwise command that pip"));
   CHECK(save_bytes("\x93NUMPY\x01 and so on").is_unusable(".npy file"));
 }
 

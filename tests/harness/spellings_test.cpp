@@ -67,6 +67,14 @@ TEST_CASE_FIXTURE(Spelled, "common names, in any letter case") {
   CHECK(reads_as(gated, R"("Final_State" as ht)"));
 }
 
+TEST_CASE_FIXTURE(Spelled, "the states may have ONNX's names") {
+  save(gated, [](Contents& file) {
+    file.rename("h0", "past_state");
+    file.rename("ht", "present_state");
+  });
+  CHECK(reads_as(gated, R"("past_state" as h0 and "present_state" as ht)"));
+}
+
 TEST_CASE_FIXTURE(Spelled, "two names for one tensor are ambiguous, unless one is the format's") {
   save(gated, [](Contents& file) { file.tensors["out"] = file.tensors["v"]; });
   CHECK(reads_as(gated, R"(ignored "out")"));

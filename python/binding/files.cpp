@@ -1,0 +1,108 @@
+// Case files: writing them, judging them, and the command line. Python itself opens .pt and .npz
+// files, through a function that it passes in: read_archive() of _archives.py.
+#include <nanobind/stl/tuple.h>
+
+#include <limits>
+#include <memory>
+#include <stdexcept>
+
+#include "chunkwise/verify.hpp"
+#include "harness/case_file.hpp"
+#include "harness/diagnosis/diagnosis.hpp"
+#include "harness/files/limits.hpp"
+#include "harness/program/command_line.hpp"
+#include "harness/text.hpp"
+#include "python/binding/binding.hpp"
+
+namespace chunkwise::python {
+namespace {
+
+namespace fs = std::filesystem;
+using harness::Archive, harness::ByName;
+
+/// Runs Python code from any thread. What the code raises makes the file unusable, except Ctrl-C.
+template <class Code>
+auto in_python(const Code& code) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    return code();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw std::invalid_argument(harness::defused(nb::str(error.value()).c_str()));
+  }
+}
+
+/// A reference that may be copied and dropped without the GIL.
+std::shared_ptr<nb::object> shared(nb::object object) {
+  return {new nb::object(std::move(object)), [](const nb::object* last) {
+            const nb::gil_scoped_acquire gil;
+            delete last;
+          }};
+}
+
+ByName<harness::Item> items_of(nb::handle archive) {
+  using Description = std::tuple<std::string, std::vector<std::uint64_t>>;  // A type and a shape.
+  ByName<harness::Item> items;
+  for (const auto& [key, description] : nb::cast<ByName<Description>>(archive.attr("items"))) {
+    const auto& [type, shape] = description;
+    harness::count_elements(harness::printable(key), shape,
+                            std::numeric_limits<std::int64_t>::max());
+    items[key] = {type, find_dtype(type), {shape.begin(), shape.end()}};
+  }
+  return items;
+}
+
+Archive archive_of(const nb::object& archive) {
+  const auto load = [source = shared(archive)](const std::string& key) {
+    return in_python([&] {
+      const nb::tuple loaded(source->attr("load")(key));  // A view, and what keeps it alive.
+      return harness::Tensor(ConstView(view_of(key, loaded[0])));
+    });
+  };
+  return {.items = items_of(archive),
+          .metadata = nb::cast<harness::Metadata>(archive.attr("metadata")),
+          .inner_names = nb::cast<ByName<std::string>>(archive.attr("inner_names")),
+          .load = load};
+}
+
+harness::Opener opener_of(nb::handle read_archive) {
+  return [read_archive](const fs::path& path) {
+    return in_python([&] { return archive_of(read_archive(path)); });
+  };
+}
+
+/// One file's verdict, as the outcome of a test of one check.
+verify::Outcome judge_file(const fs::path& path, const harness::Metadata& overrides,
+                           const harness::FileKeys& keys, const std::vector<std::string>& ignored,
+                           nb::handle read_archive) {
+  using enum harness::Verdict;
+  const harness::Diagnosis diagnosis =
+      harness::diagnose_file(path, {overrides, keys, ignored, opener_of(read_archive)});
+  return {.passed = diagnosis.verdict == pass ? 1 : 0,
+          .ill_conditioned = diagnosis.verdict == ill_conditioned ? 1 : 0,
+          .failed = diagnosis.verdict == wrong ? diagnosis.op : "",
+          .text = describe(diagnosis)};
+}
+
+void write_case(const fs::path& path, const Call& call, bool overwrite) {
+  using harness::IfExists;
+  harness::write_case(path, call.copy(), overwrite ? IfExists::replace : IfExists::refuse);
+}
+
+/// The arguments are bytes, since a file's name need not be UTF-8.
+int run_command(const std::vector<nb::bytes>& arguments, nb::handle read_archive) {
+  std::vector<const char*> words{"chunkwise"};
+  for (const nb::bytes& argument : arguments) words.push_back(argument.c_str());
+  const nb::gil_scoped_release release;
+  return program::run_command(words, opener_of(read_archive));
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  module.def("judge_file", &judge_file, WithoutGil());
+  module.def("write_case", &write_case, WithoutGil());
+  module.def("run_command", &run_command);
+}
+
+}  // namespace chunkwise::python

@@ -1,0 +1,220 @@
+"""NumPy's .npz and PyTorch's .pt files, as the harness's reader of case files takes them.
+
+Everything in a file is described, even what cannot be read, so that the reader can name what it
+leaves out. A tensor is made dense only when the reader asks for it, after it has checked the
+limits: a small file may hold huge tensors, expanded or compressed. No code in a file is run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from chunkwise._table import Shape
+from chunkwise._views import dense_on_cpu, type_name, views_of
+
+if TYPE_CHECKING:
+    from chunkwise._native import View
+
+_OLDEST_SAFE_TORCH = "2.10"
+
+# A pickle may refer to one object many times, or to itself, so its size bounds none of these.
+_MAX_MEMBERS = 1 << 14
+_MAX_DEPTH = 16
+_MAX_TEXT_BYTES = 1 << 20  # In all the keys and the metadata, as in a safetensors header.
+
+_NPY_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+class Archive:
+    """The Python side of the Archive in harness/files/archive.hpp, which explains the fields."""
+
+    def __init__(self) -> None:
+        self.items: dict[str, tuple[str, Shape]] = {}  # The name of its type, and its shape.
+        self.metadata: dict[str, str] = {}
+        self.inner_names: dict[str, str] = {}
+        self._loaders: dict[str, Callable[[], Any]] = {}
+        self._text_bytes = 0
+
+    def add_tensor(self, key: str, dtype: str, shape: Shape, load: Callable[[], Any]) -> None:
+        self.add_unreadable(key, dtype, shape)
+        self._loaders[key] = load
+
+    def add_unreadable(self, key: str, what: str, shape: Shape = ()) -> None:
+        self._admit(key)
+        if not all(0 <= extent < 2**63 for extent in shape):
+            raise ValueError(f"{key}: expected extents from 0 to 2^63, got {list(shape)}")
+        self.items[key] = what, tuple(shape)
+
+    def add_text(self, key: str, value: object) -> None:
+        self._admit(key)
+        self.metadata[key] = _as_text(value)
+        self.count_text(len(self.metadata[key]))
+
+    def count_text(self, size: int) -> None:
+        self._text_bytes += size
+        if self._text_bytes > _MAX_TEXT_BYTES:
+            raise ValueError(f"expected at most {_MAX_TEXT_BYTES} bytes of keys and metadata")
+
+    def load(self, key: str) -> tuple[View, object]:
+        """A view of the tensor's elements in one row, and the object that owns them."""
+        with _as_unreadable():
+            dense = dense_on_cpu(self._loaders[key]()).reshape(-1)
+        return views_of({key: dense})[key], dense
+
+    def _admit(self, key: str) -> None:
+        self.count_text(len(key))
+        if key in self.items or key in self.metadata:
+            raise ValueError(f"two of its members have the key {key}")
+        if len(self.items) + len(self.metadata) >= _MAX_MEMBERS:
+            raise ValueError(f"expected at most {_MAX_MEMBERS} members")
+
+
+def read_archive(path: Path) -> Archive:
+    """Describes an .npz, .pt or .pth file. Raises ValueError if it cannot."""
+    with _as_unreadable():
+        return _read_npz(path) if path.suffix.lower() == ".npz" else _read_pt(path)
+
+
+@contextlib.contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each layer of either loader has errors of its own.
+        cause = _as_text(error) or type(error).__name__
+        raise ValueError(f"cannot read it as tensors and plain values: {cause}") from error
+
+
+def _as_text(value: object) -> str:
+    """str(value), in characters that UTF-8 can encode."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _read_npz(path: Path) -> Archive:
+    archive = Archive()
+    with zipfile.ZipFile(path) as file:
+        for member in file.namelist():
+            key = member.removesuffix(".npy")
+            if key == member:
+                archive.add_unreadable(key, "a file that is not .npy")
+                continue
+            with file.open(member) as stream:
+                version = np.lib.format.read_magic(stream)
+                if version not in _NPY_HEADER_READERS:
+                    raise ValueError(f"{key}: expected .npy version 1 or 2, got {version[0]}")
+                shape, _, dtype = _NPY_HEADER_READERS[version](stream)
+            load = functools.partial(_load_npy, path, member)
+            if dtype.hasobject:
+                raise ValueError(f"{key} is a pickled object; save each array under a key instead")
+            if shape == () and dtype.kind in "biufU":  # A number or a string.
+                archive.count_text(dtype.itemsize)
+                archive.add_text(key, load().item())
+            else:
+                archive.add_tensor(key, dtype.name, shape, load)
+    return archive
+
+
+def _load_npy(path: Path, member: str) -> Any:
+    with zipfile.ZipFile(path) as file, file.open(member) as stream:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _read_pt(path: Path) -> Archive:
+    import torch
+
+    if torch.__version__ < _OLDEST_SAFE_TORCH:  # It compares as a version, not as a string.
+        raise ValueError(
+            f"a .pt file needs PyTorch {_OLDEST_SAFE_TORCH} or later, since an older one can be "
+            f"made to run code from the file; this is {torch.__version__}"
+        )
+    contents = torch.load(path, map_location="cpu", weights_only=True)
+    if not isinstance(contents, dict):
+        raise ValueError(f"expected a dict of tensors, got a {type(contents).__name__}")
+    walk = _Walk()
+    walk.add_members(contents, prefix="", name="", depth=0)
+    return walk.archive
+
+
+class _Walk:
+    """Adds what torch.load returned to an archive, with a dotted path for each nested member."""
+
+    def __init__(self) -> None:
+        self.archive = Archive()
+        self._arrays: dict[int, tuple[str, Shape] | None] = {}  # By the id of a list.
+
+    def add_members(self, container: Any, prefix: str, name: str, depth: int) -> None:
+        """A dict's members have names of their own. Those of a list share the list's `name`."""
+        _check_depth(depth)
+        is_dict = isinstance(container, dict)
+        for label, value in container.items() if is_dict else enumerate(container):
+            if not isinstance(label, str | int):
+                raise ValueError(
+                    f"expected strings or integers as keys, got {type(label).__name__}"
+                )
+            key = prefix + _as_text(label)
+            inner_name = _as_text(label) if isinstance(label, str) else name
+            if prefix:
+                self.archive.inner_names[key] = inner_name
+            self._add(key, inner_name, value, depth)
+
+    def _add(self, key: str, name: str, value: Any, depth: int) -> None:
+        import torch
+
+        if isinstance(value, torch.Tensor):
+            self._add_tensor(key, value)
+        elif value is None or isinstance(value, str | int | float):
+            self.archive.add_text(key, value)
+        elif isinstance(value, torch.dtype):
+            self.archive.add_text(key, type_name(value))
+        elif isinstance(value, list | tuple) and (array := self._as_array(value, depth)):
+            self.archive.add_tensor(key, *array, lambda: np.array(value, array[0]))
+        elif isinstance(value, dict | list | tuple) and value:
+            self.add_members(value, f"{key}.", name, depth + 1)
+        else:
+            self.archive.add_unreadable(key, type(value).__name__)
+
+    def _add_tensor(self, key: str, x: Any) -> None:
+        if x.is_nested:
+            self.archive.add_unreadable(key, "a nested tensor")
+        elif x.is_meta:
+            self.archive.add_unreadable(key, "a tensor with no data", x.shape)
+        elif type_name(x.layout) != "strided":
+            self.archive.add_unreadable(key, type_name(x.layout), x.shape)
+        elif x.ndim == 0:
+            self.archive.add_text(key, x.item())
+        else:
+            self.archive.add_tensor(key, type_name(x.dtype), x.shape, lambda: x)
+
+    def _as_array(self, value: object, depth: int) -> tuple[str, Shape] | None:
+        """The type and the shape of a number, or of lists of numbers that make a regular array."""
+        if type(value) in (int, float):
+            return "int64" if type(value) is int else "float64", ()
+        if not isinstance(value, list | tuple) or not value:
+            return None
+        if id(value) not in self._arrays:
+            _check_depth(depth)
+            self._arrays[id(value)] = _stacked([self._as_array(x, depth + 1) for x in value])
+        return self._arrays[id(value)]
+
+
+def _stacked(rows: Sequence[tuple[str, Shape] | None]) -> tuple[str, Shape] | None:
+    """The type and the shape of the array that has these rows, if they are arrays of one shape."""
+    arrays = [row for row in rows if row is not None]
+    if len(arrays) < len(rows) or len({shape for _, shape in arrays}) != 1:
+        return None
+    is_whole = all(dtype == "int64" for dtype, _ in arrays)
+    return "int64" if is_whole else "float64", (len(rows), *arrays[0][1])
+
+
+def _check_depth(depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"expected dicts and lists nested at most {_MAX_DEPTH} deep")

@@ -39,6 +39,9 @@ _MODEL_KEYWORDS = (
     "num_items_in_batch",
 )
 
+_SOFTPLUS_IS_EXP = -40.0  # Below this, softplus(x) is exp(x) to the last bit of a float64.
+_LOG_OF_TOTAL_DECAY = 7.0  # From g = -exp(7) on, exp(g) and its derivative are 0 even in float64.
+
 
 def typed(op: str, inputs: Inputs) -> list[Tensor | None]:
     """The operator's inputs in order, in types that its kernels take.
@@ -127,7 +130,15 @@ def log_decay_of(
         return x.to(wide)[:, None] if head_first else x.to(wide)
 
     raw = g.to(wide) if dt_bias is None else g.to(wide) + per_head("dt_bias", dt_bias)
-    return -per_head("A_log", A_log).exp() * torch.nn.functional.softplus(raw)
+    # As a sum of logarithms, since one factor may overflow where the other underflows.
+    log_size = per_head("A_log", A_log) + _log_softplus(raw)
+    return -log_size.clamp(max=_LOG_OF_TOTAL_DECAY).exp()
+
+
+def _log_softplus(x: Tensor) -> Tensor:
+    """The clamp keeps log(0) out of the branch that is not taken, whose gradient would be NaN."""
+    softplus = torch.nn.functional.softplus(x.clamp(min=_SOFTPLUS_IS_EXP))
+    return torch.where(x < _SOFTPLUS_IS_EXP, x, softplus.log())
 
 
 def beta_of(beta: Tensor | None, v: Tensor, activate: bool, allow_neg_eigval: bool) -> Tensor:

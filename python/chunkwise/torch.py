@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from chunkwise._arguments import CommonOptions, Options, beta_of, log_decay_of, run
+from chunkwise._offsets import validate_offsets
 from chunkwise._passes import Settings
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ __all__ = [
     "parallel_based",
     "parallel_path_attn",
     "parallel_retention",
+    "validate_offsets",
 ]
 
 

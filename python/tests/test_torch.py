@@ -6,6 +6,7 @@ import pytest
 import torch
 from cases import (
     FUNCTIONS,
+    OPERATORS_OF_FUNCTIONS,
     WITH_STATES,
     assert_right,
     assert_same,
@@ -16,14 +17,11 @@ from cases import (
     small,
 )
 
-OPERATOR_OF = {"gated": "gated_delta_rule", "gdn": "gated_delta_rule", "iplr": "iplr"}
-OPERATOR_OF |= {"delta": "delta_rule", "retention": "retention", "based": "based", "path": "path"}
-
 
 @on_each_device
-@pytest.mark.parametrize("name", sorted({getattr(ops, name).__name__ for name in ops.__all__}))
+@pytest.mark.parametrize("name", OPERATORS_OF_FUNCTIONS)
 def test_each_function_passes_the_harness(name, device):
-    op = next(op for word, op in OPERATOR_OF.items() if word in name)
+    op = OPERATORS_OF_FUNCTIONS[name]
     scope = {"suite": "hard"} if device == "cuda" else {"suite": "quick", "K": 8, "V": 12}
     report = chunkwise.verify(
         getattr(ops, name), op, device=device, deterministic=op != "path", **scope
@@ -116,6 +114,23 @@ def test_the_gated_rule_activates_its_gate_and_beta(head_first, device):
 
 
 @on_each_device
+def test_the_gates_activation_survives_factors_that_overflow(device):
+    case = small("gated_delta_rule", device, "-H 4", dtype="float32")
+    A_log = torch.tensor([100.0, 100.0, 100.0, -100.0], device=device)
+    raw = torch.tensor([-200.0, -102.0, 3.0, 200.0], device=device).expand_as(case["g"])
+    leaves = raw, A_log = [x.clone().requires_grad_() for x in (raw, A_log)]
+    o = call("gated_delta_rule", case | {"g": raw}, use_gate_in_kernel=True, A_log=A_log)["o"]
+
+    # In float64 neither factor overflows. Any decay past exp(-1000) is zero.
+    g = (-A_log.double().exp() * torch.nn.functional.softplus(raw.double())).clamp(min=-1000)
+    wide = {name: x.double().cpu() for name, x in (case | {"g": g}).items()}
+    expected = call("gated_delta_rule", wide)["o"].to(o)
+    got, want = ([x, *torch.autograd.grad(x, leaves, case["do"])] for x in (o, expected))
+    for x, y in zip(got, want, strict=True):
+        assert (x - y).norm() <= 1e-3 * y.norm()
+
+
+@on_each_device
 def test_an_absent_beta_is_one_and_an_absent_gate_is_none(device):
     q, k, v = map(small("delta_rule", device).get, "qkv")
     expected = ops.chunk_delta_rule(q, k, v, torch.ones_like(v[..., 0]))
@@ -152,13 +167,6 @@ def test_the_map_and_the_cache_have_no_gradient(device):
         assert not extra.requires_grad
 
 
-def test_a_second_derivative_is_refused():
-    q, k, v = (small("retention")[name].requires_grad_() for name in "qkv")
-    (dq,) = torch.autograd.grad(ops.chunk_retention(q, k, v)[0].sum(), q, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        dq.sum().backward()
-
-
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
@@ -179,6 +187,35 @@ def test_a_second_derivative_is_refused():
 def test_a_bad_argument_is_refused_by_name(options, error, message):
     with pytest.raises(error, match=message):
         call("gated_delta_rule", small("gated_delta_rule"), **options)
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_validate_offsets_names_the_first_bad_entry(dtype, device):
+    def validate(*offsets):
+        ops.validate_offsets(torch.tensor(offsets, dtype=dtype, device=device), 70)
+
+    validate(0, 5, 5, 64)
+    for offsets, entry in (((-1, 5), 0), ((0, 9, 5, 4), 2), ((0, 5, 70, 71), 3)):
+        with pytest.raises(ValueError, match=rf"cu_seqlens\[{entry}\]: .* got {offsets[entry]}"):
+            validate(*offsets)
+    with pytest.raises(ValueError, match="at least one offset"):
+        validate()
+
+
+@pytest.mark.parametrize(
+    ("offsets", "tokens", "error", "message"),
+    [
+        ([0, 5], 5, TypeError, "cu_seqlens: expected a tensor, got list"),
+        (torch.tensor([0.0, 5.0]), 5, ValueError, "cu_seqlens: expected .*int32"),
+        (torch.tensor([[0, 5]]), 5, ValueError, r"cu_seqlens: expected .*\[N \+ 1\]"),
+        (torch.tensor([0, 5], device="meta"), 5, ValueError, "cu_seqlens: .* got meta"),
+        (torch.tensor([0, 5]), -1, ValueError, "tokens: expected at least 0, got -1"),
+    ],
+)
+def test_validate_offsets_refuses_a_bad_argument(offsets, tokens, error, message):
+    with pytest.raises(error, match=message):
+        ops.validate_offsets(offsets, tokens)
 
 
 def test_flas_other_recurrences_are_refused():

@@ -32,6 +32,11 @@ class Row:
     saves_states: bool
     saves_output: bool
 
+    @functools.cached_property
+    def constants(self) -> list[tuple[int, str]]:
+        """The position and the name of each input that has no gradient."""
+        return [(i, name) for i, name in enumerate(self.inputs) if f"d{name}" not in self.gradients]
+
     def may_save(self, checkpoint_level: int) -> bool:
         """Whether the forward pass may keep anything for the backward pass."""
         return self.saves_output or (self.saves_states and checkpoint_level == 0)

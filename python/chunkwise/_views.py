@@ -27,7 +27,8 @@ def tensor_view(x: Tensor) -> View:
 def dense_on_cpu(x: Any) -> Any:
     """The array or tensor itself if it is dense and on the CPU, and otherwise a copy that is."""
     if hasattr(x, "data_ptr"):
-        return x.detach().cpu().resolve_neg().contiguous()
+        x = x.detach().cpu().resolve_neg().contiguous()
+        return x.new_zeros(x.shape) if x._is_zerotensor() else x  # A ZeroTensor has no memory.
     array = np.asarray(x)
     return np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
 

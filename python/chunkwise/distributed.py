@@ -17,12 +17,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.distributed import ProcessGroup
 
 from chunkwise._arguments import Inputs, typed
 from chunkwise._operators import backward, forward
 from chunkwise._passes import Settings
+from chunkwise._refusals import check_constants, constant_scale, refuse_forward_mode
 from chunkwise._table import ROWS
 
 __all__ = ["chunk_delta_rule", "chunk_gated_delta_rule", "chunk_iplr_delta_rule", "chunk_retention"]
@@ -110,13 +110,22 @@ def _run(
     rank = dist.get_rank(group)
     if rank < 0:
         raise ValueError("group: expected one that this process is a member of")
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError(
+            "chunkwise.distributed does not run under torch.func's transforms, such as vmap, grad "
+            "and jvp: use backward or torch.autograd.grad"
+        )
     if inputs["h0"] is not None:
         if rank > 0:
             raise ValueError(f"initial_state: only rank 0 may pass it, and this is rank {rank}")
         if settings.state_v_first:
             inputs["h0"] = inputs["h0"].mT
     inner = settings._replace(state_v_first=False, final_state=True)
-    o, ht = _Split.apply(op, inner, group, *typed(op, inputs))
+    if isinstance(settings.scale, Tensor):
+        inner = inner._replace(scale=constant_scale(settings.scale))
+    tensors = typed(op, inputs)
+    check_constants(ROWS[op], tensors)
+    o, ht = _Split.apply(op, inner, group, *tensors)
     if not settings.final_state:
         return o, None
     return o, ht.mT.contiguous() if settings.state_v_first else ht
@@ -189,9 +198,11 @@ class _Split(torch.autograd.Function):
         return o, ht
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, do: Tensor, dht: Tensor) -> tuple[Tensor | None, ...]:
-        """The same from the other end: a gradient dS that enters a part leaves as M' dS + D."""
+        """The same from the other end: a gradient dS that enters a part leaves as M' dS + D.
+
+        Every result comes straight from the backward operator, which refuses to be differentiated.
+        """
         op, settings, group = ctx.call
         part, rank = _Part(op, settings, ctx.saved_tensors), dist.get_rank(group)
         if rank > 0:  # On the last rank this is the answer.
@@ -200,7 +211,7 @@ class _Split(torch.autograd.Function):
         else:
             D = dht.new_zeros(dht.shape)  # No rank comes before, to read it.
 
-        later = _gather(D, group)[rank + 1 :]
+        later = _gather(D.detach(), group)[rank + 1 :]
         if later:
             maps = [(M.mT, D) for M, D in zip(ctx.transitions, later, strict=True)]
             dht = dht + _compose(maps[::-1])
@@ -209,3 +220,5 @@ class _Split(torch.autograd.Function):
         if rank > 0:
             gradients["dh0"] = None  # That state was not this rank's argument.
         return None, None, None, *(gradients.get(f"d{name}") for name in part.inputs)
+
+    jvp = staticmethod(refuse_forward_mode)

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from cases import FUNCTIONS, WITH_STATES, assert_right, generate, run
+from torch.autograd import forward_ad
 
 STATES = ("h0", "ht", "dh0", "dht")
 
@@ -70,6 +71,35 @@ def check_refusals(device, group):
             retention(group=group)
 
 
+def check_derivatives(device):
+    """Every rank meets each refusal at the same point, so none is left waiting for another."""
+    case = generate("retention", "-T 5 --states --gate weak --dtype float32", device)
+    q, k, v, do, log_decay = map(case.get, ["q", "k", "v", "do", "log_decay"])
+
+    def o_of(v, **options):
+        return chunkwise.distributed.chunk_retention(q, k, v, **options)[0]
+
+    for name, x in {"scale": torch.tensor(0.5), "log_decay": log_decay}.items():
+        with pytest.raises(NotImplementedError, match=f"{name}: it requires a gradient"):
+            o_of(v, **{name: x.clone().requires_grad_()})
+    with pytest.raises(NotImplementedError, match="no forward-mode"), forward_ad.dual_level():
+        o_of(forward_ad.make_dual(v, do))
+    for transformed in (
+        lambda: torch.func.jvp(o_of, (v,), (do,)),
+        lambda: torch.func.vjp(o_of, v),
+        lambda: torch.func.vmap(o_of)(v[None]),
+    ):
+        with pytest.raises(NotImplementedError, match=r"does not run under torch\.func"):
+            transformed()
+
+    q.requires_grad_(), v.requires_grad_()
+    (dv,) = torch.autograd.grad(o_of(v), v, do, create_graph=True)
+    with pytest.raises(NotImplementedError, match="no second derivatives"):
+        torch.autograd.grad(dv.sum(), q, allow_unused=True)
+    (dv,) = torch.autograd.grad(o_of(v), v, torch._efficientzerotensor(do.shape, device=device))
+    assert not dv.any()
+
+
 def main(device):
     dist.init_process_group("gloo")
     pair = dist.new_group([1, 3])
@@ -78,6 +108,7 @@ def main(device):
         check_results(device, [0, 131, 160], pair)
     check_traffic(device)
     check_refusals(device, pair)
+    check_derivatives(device)
     dist.destroy_process_group()
 
 

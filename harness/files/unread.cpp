@@ -66,9 +66,23 @@ bool passes_for(const Shape& shape, const Shape& expected) {
          std::ranges::includes(running_products(expected), running_products(shape));
 }
 
+/// Offsets and the heads' decays are so few numbers that people save them as text. Without them the
+/// call is another one, and a kernel that overlooks them would pass.
+void check_metadata_hold_no_input(const Archive& file, const Reading& reading) {
+  for (const auto& [key, value] : file.metadata) {
+    const TensorSpec* spec = reading.op->find(standard_name(file.name_in(key)));
+    if (!spec || reading.keys.contains(spec->name) || is_none(value)) continue;
+    if (spec->kind != Kind::offsets && spec->kind != Kind::head_decay) continue;
+    throw std::invalid_argument(concat("ambiguous: ", quoted_key(key), " could be ", spec->name,
+                                       ", but is no tensor: save it as one, or pass --ignore ",
+                                       shell_word(key), " to leave it out"));
+  }
+}
+
 }  // namespace
 
 void check_unread(const Archive& file, const Reading& reading) {
+  check_metadata_hold_no_input(file, reading);
   ByName<std::vector<Shape>> missing;
   for (const TensorSpec& spec : reading.op->tensors) {
     if (is_missing_result(spec, reading.keys)) missing[spec.name] = possible_shapes(spec, reading);

@@ -12,6 +12,7 @@ namespace chunkwise::harness {
 
 /// Throws std::invalid_argument, with the flags that settle it, if an unread tensor has the shape
 /// of a result that the file lacks: o, the final state, or if there is a `do`, a gradient.
+/// It also throws if `cu_seqlens` or `log_decay` is only in the metadata.
 void check_unread(const Archive& file, const Reading& reading);
 
 /// Adds sentences that name the unread tensors and metadata. `kept` is what the reading was made

@@ -29,6 +29,7 @@ _MAX_MEMBERS = 1 << 14
 _MAX_DEPTH = 16
 _MAX_TEXT_BYTES = 1 << 20  # In all the keys and the metadata, as in a safetensors header.
 
+_NUMBER_TYPES: dict[type, str] = {bool: "bool", int: "int64", float: "float64"}
 _NPY_HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
@@ -155,12 +156,10 @@ class _Walk:
         """A dict's members have names of their own. Those of a list share the list's `name`."""
         _check_depth(depth)
         is_dict = isinstance(container, dict)
-        for label, value in container.items() if is_dict else enumerate(container):
-            if not isinstance(label, str | int):
-                raise ValueError(
-                    f"expected strings or integers as keys, got {type(label).__name__}"
-                )
-            key = prefix + _as_text(label)
+        pairs = container.items() if is_dict else enumerate(container)
+        for position, (label, value) in enumerate(pairs):
+            # A key that is a tuple may print at any length, so it goes by its position.
+            key = prefix + (_as_text(label) if isinstance(label, str | int) else f"#{position}")
             inner_name = _as_text(label) if isinstance(label, str) else name
             if prefix:
                 self.archive.inner_names[key] = inner_name
@@ -196,8 +195,8 @@ class _Walk:
 
     def _as_array(self, value: object, depth: int) -> tuple[str, Shape] | None:
         """The type and the shape of a number, or of lists of numbers that make a regular array."""
-        if type(value) in (int, float):
-            return "int64" if type(value) is int else "float64", ()
+        if type(value) in _NUMBER_TYPES:
+            return _NUMBER_TYPES[type(value)], ()
         if not isinstance(value, list | tuple) or not value:
             return None
         if id(value) not in self._arrays:
@@ -211,8 +210,8 @@ def _stacked(rows: Sequence[tuple[str, Shape] | None]) -> tuple[str, Shape] | No
     arrays = [row for row in rows if row is not None]
     if len(arrays) < len(rows) or len({shape for _, shape in arrays}) != 1:
         return None
-    is_whole = all(dtype == "int64" for dtype, _ in arrays)
-    return "int64" if is_whole else "float64", (len(rows), *arrays[0][1])
+    widest = np.result_type(*{dtype for dtype, _ in arrays})
+    return widest.name, (len(rows), *arrays[0][1])
 
 
 def _check_depth(depth: int) -> None:

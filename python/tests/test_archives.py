@@ -104,6 +104,12 @@ def test_offsets_may_be_a_list(sequence):
     assert "cu_seqlens is ignored" in leaking.text
 
 
+@pytest.mark.parametrize("offsets", ["0,7,20", [0, 7, None], list(torch.tensor([0, 7, 20]))])
+def test_offsets_in_any_other_form_are_not_overlooked(offsets):
+    with pytest.raises(ValueError, match="could be cu_seqlens, but is no tensor"):
+        verify("leaking.pt", right_case() | {"cu_seqlens": offsets})
+
+
 def test_a_result_may_be_nested_lists_of_numbers():
     case = right_case("--states")
     assert verify("case.pt", case | {"ht": case["ht"].tolist()}, precision="float32")
@@ -163,8 +169,11 @@ def test_a_result_that_has_no_dense_data_is_refused():
 def test_whatever_is_left_out_is_named():
     extras = {"mask": torch.ones(3, dtype=torch.bool), "ragged": [[1], [2, 3]], "empty": {}}
     extras |= {"device": torch.device("cpu"), "seed": 7, "tags": ["a"], "\x1b[2J\udc80": 1j}
+    extras |= {"kept": [True] * 20000, "by_pair": {(1, 2): 3}}
     report = verify("case.pt", right_case() | extras | {"h0": None})
     assert report
+    assert '"kept"' in report.text
+    assert '"by_pair.#0"' in report.text
     for key in ("mask", "ragged.1", "empty", "device", "seed", "tags.0", "?[2J\\udc80"):
         assert f'"{key}"' in report.text
 

@@ -93,6 +93,15 @@ TEST_CASE_FIXTURE(Unread, "metadata that are not read are named, and two may not
   CHECK(passes_saying(R"(metadata "Scale" and "scale")", {.ignored = {"Scale", "scale"}}));
 }
 
+TEST_CASE_FIXTURE(Unread, "offsets or decays that are saved as text are not overlooked") {
+  const Case plain = sound_case("retention", {.sizes = {.T = 9, .K = 3, .V = 5}});
+  for (const std::string key : {"cu_seqlens", "log_decay"}) {
+    save(plain, [&](Contents& file) { file.metadata[key] = "[0, 4, 9]"; });
+    CHECK(is_unusable(concat("could be ", key, ", but is no tensor")));
+    CHECK(passes_saying("ignored the metadata", {.ignored = {key}}));
+  }
+}
+
 TEST_SUITE_END();
 
 }  // namespace

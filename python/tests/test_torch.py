@@ -190,6 +190,18 @@ def test_a_bad_argument_is_refused_by_name(options, error, message):
 
 
 @on_each_device
+@pytest.mark.parametrize("op", FUNCTIONS)
+def test_rows_before_the_first_offset_get_zeros(op, device):
+    case = small(op, device, "--offsets 0,30,70")
+    case["cu_seqlens"][0] = 9
+    ops.validate_offsets(case["cu_seqlens"], 70)
+    results = run(op, case)
+    assert_right(op, case, results)
+    for name in results.keys() - {"ht", "dh0"}:
+        assert not results[name][:, :9].any()
+
+
+@on_each_device
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_validate_offsets_names_the_first_bad_entry(dtype, device):
     def validate(*offsets):

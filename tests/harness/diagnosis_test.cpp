@@ -39,6 +39,17 @@ void transpose(Tensor& states) { states = Tensor(transposed(states.view(), 2, 3)
 
 TEST_SUITE_BEGIN("diagnosis");
 
+TEST_CASE("a wrong token before the first offset is in no sequence") {
+  Case c = sound_case("gated_delta_rule", two_sequences());
+  c["cu_seqlens"].set(0, 10);
+  c = soundly(c);
+  c["o"].set(0, 9);
+  const std::vector<Place> places = diagnose(c).places;
+  REQUIRE(places.size() == 1);
+  CHECK_FALSE(places[0].sequence.has_value());
+  CHECK(says(places[0].words, "before the first offset"));
+}
+
 TEST_CASE("the first wrong token is placed among the chunks of its own sequence") {
   struct Expected {
     std::int64_t token, sequence;

@@ -1,8 +1,11 @@
 #include "harness/files/metadata.hpp"
 
-#include <charconv>
+#include <algorithm>
+#include <array>
 #include <iomanip>
 #include <limits>
+#include <locale>
+#include <sstream>
 #include <stdexcept>
 
 #include "harness/files/limits.hpp"
@@ -12,9 +15,29 @@
 namespace chunkwise::harness {
 namespace {
 
+/// The keys that are read, besides the names of kFlags.
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"op", "version", "scale", "chunk_size", "layout", "precision"});
+
 [[noreturn]] void refuse(const Metadata::value_type& entry, std::string_view expected) {
   throw std::invalid_argument(
       concat(entry.first, ": expected ", expected, ", got \"", printable(entry.second), "\""));
+}
+
+/// The number that the whole text spells in decimal, whatever the program's locale.
+template <class Number>
+std::optional<Number> parse_decimal(const std::string& text) {
+  // A stream alone would also take leading spaces, a leading '+' and, in libc++, hexadecimal.
+  if (text.starts_with('+') || text.find_first_not_of("0123456789.eE+-") != std::string::npos) {
+    return std::nullopt;
+  }
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  Number number{};
+  if (!(stream >> number) || !stream.eof()) return std::nullopt;
+  const bool underflowed =
+      number == 0 && text.find_first_of("123456789") < text.find_first_of("eE");
+  return underflowed ? std::nullopt : std::optional(number);
 }
 
 template <class Number>
@@ -22,13 +45,8 @@ std::optional<Number> number_in(const Metadata& metadata, std::string_view key, 
                                 Number high, std::string_view expected) {
   const auto entry = metadata.find(key);
   if (entry == metadata.end()) return std::nullopt;
-  const std::string& text = entry->second;
-  Number number{};
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool in_range = low <= number && number <= high;
-  if (failure != std::errc{} || end != text.data() + text.size() || !in_range) {
-    refuse(*entry, expected);
-  }
+  const std::optional number = parse_decimal<Number>(entry->second);
+  if (!number || *number < low || *number > high) refuse(*entry, expected);
   return number;
 }
 
@@ -41,10 +59,26 @@ bool flag_in(const Metadata::value_type& entry) {
 
 }  // namespace
 
-Metadata merged(const Metadata& in_file, const Metadata& overrides) {
+std::optional<std::string> setting_named_by(const Archive& file, const std::string& key) {
+  const std::string name = plain_spelling(file.name_in(key));
+  if (name == "version" && file.inner_names.contains(key)) return std::nullopt;  // Not the file's.
+  const bool is_known =
+      std::ranges::count(kKeys, name) != 0 || std::ranges::count(kFlags, name, &Flag::name) != 0;
+  return is_known ? std::optional(name) : std::nullopt;
+}
+
+Metadata merged(const Archive& file, const Metadata& overrides) {
   Metadata metadata = overrides;
-  for (const auto& [key, value] : in_file) {
-    if (value != "None") metadata.emplace(plain_spelling(key), value);  // Python's str(None).
+  FileKeys sources;
+  for (const auto& [key, value] : file.metadata) {
+    const std::optional name = setting_named_by(file, key);
+    if (!name || is_none(value) || overrides.contains(*name)) continue;
+    const std::string& first_key = sources.emplace(*name, key).first->second;
+    const std::string& first_value = metadata.emplace(*name, value).first->second;
+    if (first_value == value) continue;
+    throw std::invalid_argument(concat("ambiguous: ", quoted_key(first_key), " and ",
+                                       quoted_key(key), " disagree on ", *name,
+                                       "; leave one out, as with --ignore ", shell_word(key)));
   }
   number_in(metadata, "version", 1, kCaseFileVersion,
             concat("at most ", kCaseFileVersion, ", the newest that this program reads"));

@@ -102,11 +102,13 @@ struct Block {
     Accumulator O;
     read_state<T>(O, S, in.Q);
     O = O * weights.read;
-    const Operand<T> V = load(transposed(values));
+    Operand<T> V = load(transposed(values));
     memory.score_ring.wait_full(step);
     multiply_add(O, V, transposed(memory.P[memory.score_ring.slot(step)]));  // (R5)
     wait_for(O);
     memory.score_ring.release(step);
+    // Beside O and a state of four tiles, there are too few registers to keep V through a wgmma.
+    if constexpr (kHopper && kKeyTiles == 4) V = load(transposed(values));
     store(transposed(values), narrow<T>(O));
 
     start_update(S, V, in.K, weights);

@@ -1,5 +1,5 @@
 if(NOT CHUNKWISE_CUDA)
-  add_library(chunkwise_cuda STATIC absent.cpp names.cpp)
+  add_library(chunkwise_cuda STATIC absent.cpp common/dispatch.cpp names.cpp)
   target_link_libraries(chunkwise_cuda PUBLIC chunkwise_core)
   return()
 endif()

@@ -3,19 +3,20 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <iostream>
 #include <utility>
 
 namespace chunkwise::program {
 
 Progress::Progress(std::string activity, std::size_t files)
-    : activity_(std::move(activity)),
-      files_(files),
-      clock_([this](const std::stop_token& stop) { show_until_stopped(stop); }) {}
+    : activity_(std::move(activity)), files_(files), clock_([this] { show_until_stopped(); }) {}
 
 Progress::~Progress() {
-  clock_.request_stop();
+  {
+    const std::scoped_lock lock(mutex_);
+    is_stopped_ = true;
+  }
+  stop_.notify_one();
   clock_.join();
   erase();
 }
@@ -27,14 +28,13 @@ void Progress::finish_one(std::string_view text) {
   std::cout << text << std::flush;
 }
 
-void Progress::show_until_stopped(const std::stop_token& stop) {
+void Progress::show_until_stopped() {
   const bool is_terminal = isatty(STDERR_FILENO) != 0;
   const auto start = std::chrono::steady_clock::now();
-  std::condition_variable_any timer;
   std::unique_lock lock(mutex_);
   for (int seconds = 2;; seconds += is_terminal ? 1 : 5) {
-    timer.wait_until(lock, stop, start + std::chrono::seconds(seconds), [] { return false; });
-    if (stop.stop_requested()) return;
+    const auto next_line = start + std::chrono::seconds(seconds);
+    if (stop_.wait_until(lock, next_line, [this] { return is_stopped_; })) return;
     erase();
     std::cerr << activity_ << ": " << done_ << " of " << files_ << " files done, " << seconds
               << " s" << (is_terminal ? "" : "\n") << std::flush;

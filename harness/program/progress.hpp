@@ -1,6 +1,7 @@
 // A line on standard error that shows that a long run is alive, and how far it has come.
 #pragma once
 
+#include <condition_variable>
 #include <cstddef>
 #include <mutex>
 #include <string>
@@ -22,15 +23,17 @@ class Progress {
   void finish_one(std::string_view text);
 
  private:
-  void show_until_stopped(const std::stop_token& stop);
+  void show_until_stopped();
   void erase();
 
   std::string activity_;
   std::size_t files_;
   std::size_t done_ = 0;
   bool is_on_screen_ = false;
+  bool is_stopped_ = false;
   std::mutex mutex_;
-  std::jthread clock_;
+  std::condition_variable stop_;
+  std::thread clock_;
 };
 
 }  // namespace chunkwise::program

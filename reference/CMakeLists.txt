@@ -23,5 +23,5 @@ add_library(chunkwise_reference STATIC
   threads.cpp)
 target_link_libraries(chunkwise_reference
   PUBLIC chunkwise_core
-  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> Threads::Threads)
+  PRIVATE $<BUILD_INTERFACE:chunkwise::eigen> Threads::Threads)
 set_target_properties(chunkwise_reference PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -17,7 +17,7 @@ foreach(folder core reference harness operators kernels gpu stress support)
   target_compile_options(chunkwise_tests_${folder} PRIVATE -O0)
 endforeach()
 target_sources(chunkwise_tests_support PRIVATE platforms/main.cpp)
-target_link_libraries(chunkwise_tests_reference PUBLIC Eigen3::Eigen)
+target_link_libraries(chunkwise_tests_reference PUBLIC chunkwise::eigen)
 
 # chunkwise_platform(<name> FOLDERS <folder>... LIBRARIES <library>...)
 #

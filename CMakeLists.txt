@@ -10,7 +10,7 @@ option(CHUNKWISE_PROGRAM "Build the chunkwise program" ${PROJECT_IS_TOP_LEVEL})
 option(CHUNKWISE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CHUNKWISE_BENCH "Build the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(CHUNKWISE_INSTALL "Let cmake --install install chunkwise" ${PROJECT_IS_TOP_LEVEL})
-option(CHUNKWISE_WERROR "Treat compiler warnings as errors" OFF)
+option(CHUNKWISE_WERROR "Treat compiler warnings and serialized wgmma as errors" OFF)
 
 if(CHUNKWISE_PROGRAM OR CHUNKWISE_TESTS OR CHUNKWISE_BENCH)
   set(CHUNKWISE_VERIFY ON) # They are built on the same harness.

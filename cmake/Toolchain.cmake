@@ -27,26 +27,7 @@ endif()
 
 find_package(Threads REQUIRED)
 
-# The kernels are compiled wherever there is an nvcc, unless CHUNKWISE_CUDA says otherwise.
-if(NOT DEFINED CHUNKWISE_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    set(found_nvcc ON)
-  endif()
-endif()
-option(CHUNKWISE_CUDA "Compile the CUDA kernels. Without them, every cuda:: call throws"
-       ${found_nvcc})
-
+include(${CMAKE_CURRENT_LIST_DIR}/Nvcc.cmake)
 if(CHUNKWISE_CUDA)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-  enable_language(CUDA)
-  set(CMAKE_CUDA_ARCHITECTURES OFF) # Each kernel's target names its own -gencode flags.
-  find_package(CUDAToolkit 12.5 REQUIRED)
-  # CMake before 3.25.2 refuses C++20 for CUDA unless it is told the flag.
-  set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
-  include(${CMAKE_CURRENT_LIST_DIR}/Gpus.cmake)
+  include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
 endif()

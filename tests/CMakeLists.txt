@@ -3,6 +3,7 @@
 add_library(chunkwise_test_main OBJECT main.cpp)
 target_link_libraries(chunkwise_test_main PUBLIC doctest::doctest)
 
+add_subdirectory(building)
 add_subdirectory(double)
 add_subdirectory(fuzz)
 add_subdirectory(tile)

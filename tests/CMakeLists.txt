@@ -53,6 +53,9 @@ chunkwise_platform(gpu FOLDERS operators kernels gpu LIBRARIES chunkwise_cuda ch
 
 add_test(NAME stress WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND tests/stress/run_test $<TARGET_FILE:chunkwise_double_tests>)
+if(APPLE) # The script is for a machine with an NVIDIA GPU, and needs Linux's tools.
+  set_tests_properties(stress PROPERTIES DISABLED ON)
+endif()
 
 if(CHUNKWISE_PROGRAM)
   add_test(NAME program WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

@@ -5,6 +5,9 @@ target_include_directories(chunkwise_tile_double BEFORE PUBLIC ${CMAKE_CURRENT_S
 target_link_libraries(chunkwise_tile_double PUBLIC chunkwise_core)
 # Kernels read the same shared memory as several types.
 target_compile_options(chunkwise_tile_double PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+# Only a launch on a GPU reads a kernel's kBlocksPerSm.
+target_compile_options(chunkwise_tile_double
+                       PUBLIC $<$<CXX_COMPILER_ID:AppleClang,Clang>:-Wno-unused-const-variable>)
 
 # chunkwise_on_double(<target> <source>...): CUDA sources, compiled as C++ on top of it.
 function(chunkwise_on_double target)

@@ -40,7 +40,7 @@ std::optional<Case> run_if_it_fits(const Subject& s, Case c) {
 struct LastItems {
   LastItems(const Case& item, std::int64_t B) {
     for (const auto& [name, tensor] : item.tensors) {
-      bytes = std::max(bytes, (B - 1) * tensor.bytes().size());
+      bytes = std::max<std::size_t>(bytes, (B - 1) * tensor.bytes().size());
     }
     for (const bool results : {false, true}) {
       for (const auto& [name, tensor] : item.tensors) {

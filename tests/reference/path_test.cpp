@@ -15,6 +15,7 @@
 #include "harness/judge.hpp"
 #include "tests/reference/definition.hpp"
 #include "tests/reference/problem.hpp"
+#include "tests/support/subject.hpp"
 
 namespace chunkwise::reference::test {
 namespace {
@@ -69,12 +70,14 @@ ComplexTensors define(const Case& c, const ComplexTensors& x) {
   return {{"o", o}, {"k_cache", k_cache}, {"g_cache", g_cache}};
 }
 
+constexpr const char* kMappedPages = "/proc/self/statm";
+
 /// While it lives, the process can map only so many more bytes.
 class MemoryLimit {
  public:
   explicit MemoryLimit(rlim_t bytes) {
     rlim_t pages = 0;
-    REQUIRE(bool{std::ifstream("/proc/self/statm") >> pages});
+    REQUIRE(bool{std::ifstream(kMappedPages) >> pages});
     REQUIRE(getrlimit(RLIMIT_AS, &before_) == 0);
     const rlimit lowered{pages * sysconf(_SC_PAGESIZE) + bytes, before_.rlim_max};
     REQUIRE(setrlimit(RLIMIT_AS, &lowered) == 0);
@@ -162,6 +165,9 @@ TEST_CASE("16-bit operands cost PaTH a few unit roundoffs, and its keys keep 11 
 }
 
 TEST_CASE("both passes of PaTH fit in a quarter of one T x T matrix") {
+  if (!std::ifstream(kMappedPages)) {
+    return tests::report_skipped("the limit on PaTH's memory, which needs Linux");
+  }
   constexpr std::int64_t T = 4096;
   const Case c = make("path", {.sizes = {.T = T, .K = 8, .V = 8}});
   const MemoryLimit limit(T * T * sizeof(double) / 4);

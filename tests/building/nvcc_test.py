@@ -2,7 +2,7 @@
 
 import unittest
 
-from machine import ROOT, OnScratchMachine
+from machine import MOCKS, ROOT, OnScratchMachine
 
 AS_PIP = "-DSKBUILD=2"  # What scikit-build-core defines. .ci/python tries pip itself.
 UNUSABLE = (
@@ -35,6 +35,11 @@ class Nvcc(OnScratchMachine):
     def test_pip_also_tries_the_nvcc_on_the_path(self):
         output = self.configure_library(AS_PIP, fails=True, CUDACXX="", MOCK_CUDA="12.4")
         self.assertIn("mocks/nvcc is from CUDA 12.4", output)
+
+    def test_an_nvcc_in_the_cache_is_tried_in_place_of_cudacxx(self):
+        self.write("build/CMakeCache.txt", f"CMAKE_CUDA_COMPILER:FILEPATH={MOCKS}/nvcc\n")
+        output = self.configure_library(CUDACXX="/nowhere/nvcc", MOCK_CUDA="12.4")
+        self.assertRegex(output, r"too old.*delete \S+/build/CMakeCache.txt")
 
     def test_the_advice_in_that_error_works(self):
         self.configure_library(AS_PIP, "-DCHUNKWISE_CUDA=OFF", MOCK_CUDA="12.4")

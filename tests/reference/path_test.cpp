@@ -166,7 +166,8 @@ TEST_CASE("16-bit operands cost PaTH a few unit roundoffs, and its keys keep 11 
 
 TEST_CASE("both passes of PaTH fit in a quarter of one T x T matrix") {
   if (!std::ifstream(kMappedPages)) {
-    return tests::report_skipped("the limit on PaTH's memory, which needs Linux");
+    tests::report_skipped("the limit on PaTH's memory, which needs Linux");
+    return;
   }
   constexpr std::int64_t T = 4096;
   const Case c = make("path", {.sizes = {.T = T, .K = 8, .V = 8}});

@@ -3,6 +3,7 @@
 add_library(chunkwise_test_main OBJECT main.cpp)
 target_link_libraries(chunkwise_test_main PUBLIC doctest::doctest)
 
+add_subdirectory(building)
 add_subdirectory(double)
 add_subdirectory(fuzz)
 add_subdirectory(tile)
@@ -17,7 +18,7 @@ foreach(folder core reference harness operators kernels gpu stress support)
   target_compile_options(chunkwise_tests_${folder} PRIVATE -O0)
 endforeach()
 target_sources(chunkwise_tests_support PRIVATE platforms/main.cpp)
-target_link_libraries(chunkwise_tests_reference PUBLIC Eigen3::Eigen)
+target_link_libraries(chunkwise_tests_reference PUBLIC chunkwise::eigen)
 
 # chunkwise_platform(<name> FOLDERS <folder>... LIBRARIES <library>...)
 #
@@ -52,6 +53,9 @@ chunkwise_platform(gpu FOLDERS operators kernels gpu LIBRARIES chunkwise_cuda ch
 
 add_test(NAME stress WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND tests/stress/run_test $<TARGET_FILE:chunkwise_double_tests>)
+if(APPLE) # The script is for a machine with an NVIDIA GPU, and needs Linux's tools.
+  set_tests_properties(stress PROPERTIES DISABLED ON)
+endif()
 
 if(CHUNKWISE_PROGRAM)
   add_test(NAME program WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}

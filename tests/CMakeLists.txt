@@ -49,7 +49,8 @@ chunkwise_platform(cpu FOLDERS core reference harness operators
                    LIBRARIES chunkwise_cuda chunkwise_gpu)
 chunkwise_platform(double FOLDERS operators kernels LIBRARIES chunkwise_cuda_double)
 target_sources(chunkwise_double_tests PRIVATE platforms/double_runtime.cpp)
-chunkwise_platform(gpu FOLDERS operators kernels gpu LIBRARIES chunkwise_cuda chunkwise_gpu)
+chunkwise_platform(gpu FOLDERS operators kernels gpu LIBRARIES chunkwise_cuda chunkwise_gpu
+                                                               ${CMAKE_DL_LIBS})
 
 add_test(NAME stress WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
          COMMAND tests/stress/run_test $<TARGET_FILE:chunkwise_double_tests>)

@@ -1,7 +1,8 @@
-// Sums one number a token along each sequence and head, in float64.
+// Sums one number a token along each sequence and head, in float64 or a type of the caller's.
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "cuda/common/rows.cuh"
 #include "cuda/common/sequences.cuh"
@@ -16,10 +17,12 @@ struct Position : Row {
 /// A block takes a sequence and a head, and each thread a run of its tokens.
 template <class Terms>
 struct RunningSums {
+  using Sum = decltype(std::declval<Terms>().get(Position{}));
+
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 4;
   struct Shared {
-    double of_run[kThreads];
+    Sum of_run[kThreads];
   };
 
   Terms terms;
@@ -37,14 +40,14 @@ struct RunningSums {
     const std::int64_t begin = length * thread_index();
     const std::int64_t end = smaller(begin + length, span.tokens);
 
-    double sum = 0;
+    Sum sum{};
     for (std::int64_t step = begin; step < end; ++step) sum += terms.get(position(step));
     shared.of_run[thread_index()] = sum;
     sync_block();
-    sum = 0;
+    sum = {};
     for (int run = 0; run < thread_index() && begin < end; ++run) sum += shared.of_run[run];
     for (std::int64_t step = begin; step < end; ++step) {
-      const double before = sum;
+      const Sum before = sum;
       sum += terms.get(position(step));
       terms.set(position(step), before, sum);
     }

@@ -8,18 +8,14 @@ namespace {
 struct FromStart {
   static constexpr bool kBackwards = false;
 
-  /// A step this far down has already cut off the past. Anything lower would only swamp the later
-  /// terms, and minus infinity would turn their differences into NaN.
-  static constexpr double kFloor = -1024;
-
   Tokens g;
   GateSums sums;
   double factor;
 
-  CW_DEVICE double get(const Position& at) const { return larger(factor * at.get(g), +kFloor); }
+  CW_DEVICE GateSum get(const Position& at) const { return GateSum::of(factor * at.get(g)); }
 
-  CW_DEVICE void set(const Position& at, double /*without*/, double with) const {
-    sums.data[sums.index(at.batch, at.token, at.head)] = with;
+  CW_DEVICE void set(const Position& at, const GateSum& /*without*/, const GateSum& with) const {
+    sums.at(at.batch, at.token, at.head) = with;
   }
 };
 

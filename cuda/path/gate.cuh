@@ -1,6 +1,7 @@
 // The forget gate's running sums: for the chunked kernels' logits, and for every rung's `g_cache`.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <numbers>
 
@@ -11,23 +12,41 @@ namespace chunkwise::kernels::path {
 /// The kernels take logits to base 2, where the exponential is one instruction.
 inline constexpr float kToBaseTwo = std::numbers::log2e_v<float>;
 
-/// The gate's part of the logits: scale G, to base 2. It is kept in float64, because the difference
-/// of two neighbours must stay exact however long the sequence is.
+/// The gate's running sum, as a part of the logits: scale G, to base 2. The difference of two must
+/// stay exact however long the sequence is. So it is a float64, and a step so far down that it
+/// would swamp the later ones, as minus infinity would, is only counted.
+struct GateSum {
+  double finite;
+  std::int64_t cuts;
+
+  CW_DEVICE static GateSum of(double step) {
+    constexpr double kLowestFinite = -0x1p32;
+    return step < kLowestFinite ? GateSum{0, 1} : GateSum{step, 0};
+  }
+
+  CW_DEVICE void operator+=(const GateSum& other) {
+    finite += other.finite;
+    cuts += other.cuts;
+  }
+
+  /// The sum of the steps since an earlier point.
+  CW_DEVICE float since(const GateSum& earlier) const {
+    const auto difference = static_cast<float>(finite - earlier.finite);
+    return cuts == earlier.cuts ? difference : -INFINITY;
+  }
+};
+
 struct GateSums {
-  double* data = nullptr;  ///< [B, T, HQ], or null without a gate.
+  GateSum* data = nullptr;  ///< [B, T, HQ], or null without a gate.
   std::int64_t T = 0, heads = 0;
 
   static GateSums take(Arena& arena, const Call& call) {
     if (!call.gated()) return {};
-    return {arena.take<double>(call.sequences.total * call.shape.HV), call.shape.T, call.shape.HV};
+    return {arena.take<GateSum>(call.sequences.total * call.shape.HV), call.shape.T, call.shape.HV};
   }
 
-  CW_DEVICE std::int64_t index(std::int64_t batch, std::int64_t token, std::int64_t head) const {
-    return (batch * T + token) * heads + head;
-  }
-
-  CW_DEVICE double get(std::int64_t batch, std::int64_t token, std::int64_t head) const {
-    return data ? data[index(batch, token, head)] : 0.0;
+  CW_DEVICE GateSum& at(std::int64_t batch, std::int64_t token, std::int64_t head) const {
+    return data[(batch * T + token) * heads + head];
   }
 
   void find(const Call& call, void* stream) const;

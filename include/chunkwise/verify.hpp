@@ -62,7 +62,8 @@ struct Report {
 /// computes in: by default, the coarsest among its inputs and `o`.
 Report judge(const Call& call, std::optional<DType> precision = {});
 
-/// Judges the results in a case file.
+/// Judges the results in a case file. It throws if a tensor that it leaves unread has the shape of
+/// a missing result.
 Report judge_file(const std::filesystem::path& path);
 
 /// Your kernel. It writes every result of the call and returns true, or it declines a call that it

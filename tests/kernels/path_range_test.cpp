@@ -119,6 +119,24 @@ TEST_CASE("a large token in the middle spoils neither the earlier tokens nor the
   });
 }
 
+TEST_CASE("a large key that a gate has cut off stays hidden") {
+  for_each_outlier_size([](const Subject& s, Recipe recipe, double factor) {
+    recipe.gated = true;
+    for (const double cut : {-HUGE_VAL, -100 * factor}) {
+      Case c = s.make(recipe);
+      const auto [B, T, H, HQ, K, V] = sizes_of(c);
+      constexpr std::int64_t kKey = 70;
+      scale_token(c["k"], kKey, factor);
+      scale_token(c["do"], kKey, 0);
+      for (std::int64_t head = 0; head < HQ; ++head) c["g"].set((kKey + 1) * HQ + head, cut);
+      const Truth truth(c);
+      c = s.run(c);
+      check_tokens(c, truth, every_result(c), 0, kKey, "a hidden key");
+      check_tokens(c, truth, every_result(c), kKey + 1, T, "a hidden key");
+    }
+  });
+}
+
 TEST_CASE("a few outliers of 20 cost the rest nothing") {
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
     for (const Subject& s : chunked_in(dtype)) {

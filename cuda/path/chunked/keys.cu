@@ -4,6 +4,7 @@
 
 #include "cuda/path/chunked/retrace.cuh"
 #include "cuda/tile/launch.cuh"
+#include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 namespace {
@@ -62,7 +63,7 @@ struct KeyWalker {
     const bool both_ordinary = ordinary && queries.units.are_ordinary();
     wait_for<kWidth>(S);
     if (!both_ordinary) S = units * (S * queries.units.of_row);
-    Accumulator P = probabilities(walk.depot.gated ? S + gates : S, queries);
+    Accumulator P = probabilities(walk.depot.gated ? S + gates : S, queries.lse_at_start);
     if (!both_ordinary) P = with_top_keys(P, queries);
     wait_for(dP);
     Accumulator dS =
@@ -81,7 +82,7 @@ struct KeyWalker {
       const Accumulator below_peak = widen(load(transposed(reader.vectors(item)[0])));
       const Accumulator logits =
           make_tile([&](int i) { return below_peak.x[i] + queries.own_peak.at_column(i); });
-      const Accumulator P = upper(probabilities(logits, queries));
+      const Accumulator P = upper(probabilities(logits, queries.lse));
       multiply_add(dV, narrow<T>(kBoost * P), reader.values(item));
       wait_for(dV);
       reader.release(item);
@@ -94,15 +95,15 @@ struct KeyWalker {
     shelve(walk.depot.d_keys.at(party.head, number()), whole.rows, own.scratch);
   }
 
-  /// What the gate adds to the logits of this thread's two keys.
+  /// What the gate adds to the logits of this thread's two keys, up to the queries' tile.
   CW_DEVICE Pair gate_terms(const QueryNotes& queries, int head) const {
     if (!walk.depot.gated) return {};
-    const auto apart = static_cast<float>(queries.before - notes(head).before);
-    return {apart - notes(head).gate.at_row(0), apart - notes(head).gate.at_row(2)};
+    const float apart = queries.start.since(notes(head).end);
+    return own_rows(notes(head).gate_to_end) + Pair{apart, apart};
   }
 
-  CW_DEVICE static Accumulator probabilities(const Accumulator& logits, const QueryNotes& queries) {
-    return make_tile([&](int i) { return fast_exp2(logits.x[i] - queries.lse.at_column(i)); });
+  CW_DEVICE static Accumulator probabilities(const Accumulator& logits, const Vector& lse) {
+    return make_tile([&](int i) { return fast_exp2(logits.x[i] - lse.at_column(i)); });
   }
 
   /// A large logit is rounded otherwise here than it was for `lse`. So a query's top key takes its

@@ -1,8 +1,5 @@
 // A tile of queries, as the forward pass and the backward walk of the queries both see it. The two
 // must find the very same logits: a large one that differed in its last bit would be far off.
-//
-// The gate adds G_t - G_s to a logit. The part of G_t since its tile's start is the same all along
-// a row, so the softmax does not need it, and no kernel adds it.
 #pragma once
 
 #include "cuda/path/chunked/rows.cuh"
@@ -12,11 +9,13 @@ namespace chunkwise::kernels::path::CW_RUNG {
 /// What a thread keeps of the QueryNotes of its two rows.
 struct OwnQueries {
   Pair units{};
-  double before = 0;
+  Pair gates{};
+  GateSum start{};
   bool ordinary = true;
 
   CW_DEVICE static OwnQueries of(const QueryNotes& notes) {
-    return {own_rows(notes.units.of_row), notes.before, notes.units.are_ordinary()};
+    return {own_rows(notes.units.of_row), own_rows(notes.gate_from_start), notes.start,
+            notes.units.are_ordinary()};
   }
 
   CW_DEVICE bool are_ordinary_with(const KeyNotes& keys) const {
@@ -27,8 +26,9 @@ struct OwnQueries {
   CW_DEVICE void to_logits(Accumulator& S, const KeyNotes& keys, bool gated) const {
     if (!are_ordinary_with(keys)) S = units * (S * keys.units.of_row);
     if (!gated) return;
-    const auto apart = static_cast<float>(before - keys.before);
-    for_each_element([&](int i) { S.x[i] += apart - keys.gate.at_column(i); });
+    const float apart = start.since(keys.end);
+    S = make_tile([&](int i) { return S.x[i] + keys.gate_to_end.at_column(i); }) +
+        Pair{gates.first + apart, gates.second + apart};
   }
 };
 

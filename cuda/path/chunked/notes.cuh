@@ -4,8 +4,12 @@
 // that. So it travels in float16, whatever the inputs' type, and each row has a unit of its own
 // (tile/units.cuh). No token's size then affects another's digits. A query also carries the scale,
 // to base 2, so a logit is the product of two rows and their two units.
+//
+// Between tiles, the gate adds three sums to a logit: from the key to its tile's end, from there to
+// the start of the query's tile, and from there to the query. All have one sign, so none cancels.
 #pragma once
 
+#include "cuda/path/gate.cuh"
 #include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
@@ -31,22 +35,24 @@ struct alignas(16) RowUnits {
   }
 };
 
-/// For a tile of keys and a query head. The gate is to base 2.
+/// For a tile of keys and a query head.
 struct alignas(16) KeyNotes {
   RowUnits units;
-  Vector gate;    ///< Its running sum since the tile's start ...
-  double before;  ///< ... and before it.
+  Vector gate_to_end;
+  GateSum end;
 };
 
 /// For a tile of queries. `own_peak` and `lse` are to base 2.
 struct alignas(16) QueryNotes {
   RowUnits units;
   Vector own_peak;  ///< The largest logit within the tile, which has been taken from all of them.
-  double before;    ///< As in KeyNotes.
+  Vector gate_from_start;
+  GateSum start;
 
   // The backward walk of the queries leaves these for that of the keys.
-  Vector lse;    ///< The logarithm of the softmax's sum.
-  Vector delta;  ///< do'o.
+  Vector lse;           ///< The logarithm of the softmax's sum.
+  Vector lse_at_start;  ///< The same, less `gate_from_start`.
+  Vector delta;         ///< do'o.
   /// The key that has over half of a query's attention, and its weight. They stay -1 and 0 unless
   /// that key was met in another tile, where some unit was not 1.
   int top_key[kTile];

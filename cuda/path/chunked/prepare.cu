@@ -36,7 +36,7 @@ struct PrepareTile : TileKernel {
     Tile inverse[2];  ///< T, as a sum of two terms: see tile/inverse.cuh.
     Tile minus_Et;
     Vector beta, key_units;
-    Vector gates[4];  ///< Each warp's copy of KeyNotes::gate.
+    GateSum gates[kTile];
     Barrier landed;
   };
 
@@ -63,7 +63,8 @@ struct PrepareTile : TileKernel {
         loader.start([&](auto&& landed) { q.load(shared.Q, spot.rows(), head, 0, landed); });
       }
       depot.key_notes.at(head, spot.number())->units.set(key_units);
-      note_gates(shared.gates[warp_in_group()], spot, head);
+      if (thread_index() < kTile) note_gates(shared, spot, head);
+      if (depot.gated) sync_group();  // The gates are whole.
       if (head > first_head) loader.wait();
       move_queries(shared, spot, head);
     }
@@ -120,20 +121,25 @@ struct PrepareTile : TileKernel {
     return units;
   }
 
-  CW_DEVICE void note_gates(Vector& own_copy, const Spot& spot, int head) const {
+  /// A thread takes a token. Those past the sequence's end add nothing to the sums.
+  CW_DEVICE void note_gates(Shared& shared, const Spot& spot, int head) const {
     const ChunkRows rows = spot.rows();
     const auto sum_at = [&](int row) {
-      return depot.gates.get(rows.batch, rows.first + smaller(row, rows.count - 1), head);
+      if (!depot.gated || (row < 0 && spot.tile == 0)) return GateSum{};
+      return depot.gates.at(rows.batch, rows.first + smaller(row, rows.count - 1), head);
     };
-    const double before = spot.tile > 0 ? sum_at(-1) : 0.0;
-    const Pair gate{static_cast<float>(sum_at(2 * lane()) - before),
-                    static_cast<float>(sum_at(2 * lane() + 1) - before)};
-    own_copy.pairs[lane()] = gate;
-    sync_warp();
-    if (warp_in_group() > 0) return;
-    KeyNotes& notes = *depot.key_notes.at(head, spot.number());
-    notes.gate.pairs[lane()] = gate;
-    if (lane() == 0) notes.before = depot.query_notes.at(head, spot.number())->before = before;
+    const int t = thread_index();
+    const GateSum start = sum_at(-1);
+    const GateSum own = sum_at(t);
+    const GateSum end = sum_at(kTile - 1);
+    KeyNotes& keys = *depot.key_notes.at(head, spot.number());
+    QueryNotes& queries = *depot.query_notes.at(head, spot.number());
+    shared.gates[t] = own;
+    keys.gate_to_end[t] = end.since(own);
+    queries.gate_from_start[t] = own.since(start);
+    if (t > 0) return;
+    keys.end = end;
+    queries.start = start;
   }
 
   CW_DEVICE void move_queries(Shared& shared, const Spot& spot, int head) const {
@@ -158,12 +164,14 @@ struct PrepareTile : TileKernel {
 
   /// Adds the gate, masks, and takes each row's largest logit from it. In float16 the logits that
   /// matter then keep their digits, however large they were.
-  CW_DEVICE static Accumulator logits_below_peak(const Accumulator& products, const Shared& shared,
-                                                 QueryNotes& notes) {
-    const Vector& gate = shared.gates[warp_in_group()];
-    const Accumulator logits =
-        lower(make_tile([&](int i) { return products.x[i] - gate.at_column(i); }),
-              /*with_diagonal=*/true, -INFINITY);
+  CW_DEVICE Accumulator logits_below_peak(Accumulator logits, const Shared& shared,
+                                          QueryNotes& notes) const {
+    if (depot.gated) {
+      for_each_element([&](int i) {
+        logits.x[i] += shared.gates[row_of(i)].since(shared.gates[column_of(i)]);  // (P10)
+      });
+    }
+    logits = lower(logits, /*with_diagonal=*/true, -INFINITY);
     const Pair peaks = row_maxima(logits);
     store_own_rows(notes.own_peak, peaks);
     return logits - peaks;

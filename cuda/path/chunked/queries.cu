@@ -40,6 +40,7 @@ struct QueryWalker {
     unrolled<kWidth>([&](int c) { dO_dot_O.add(widen(load(as<T>(own.values)[c])) * O[c]); });
     delta = dO_dot_O.own();
     store_own_rows(notes().lse, lse);
+    store_own_rows(notes().lse_at_start, lse - queries.gates);
     store_own_rows(notes().delta, delta);
     for_own_rows({}, [&](int row, float /*unused*/) {
       notes().top_weight[row] = 0;

@@ -125,17 +125,20 @@ def swizzle() -> str:
 
 def inverse_blocks() -> str:
     cell, top = 16, 44
-    lane = 11
+    lane = 14
 
     def shapes() -> Iterator[str]:
         yield text(148, 20, "First: a diagonal block, 16 x 16")
         for i, j in product(range(16), repeat=2):
             if j <= i:
-                fill = ORANGE if i == lane else PALE_ORANGE
+                joins = i // 8 != j // 8
+                fill = PALE_BLUE if joins else ORANGE if i == lane else PALE_ORANGE
                 yield box(20 + cell * j, top + cell * i, cell, cell, fill)
         y = top + cell * lane + cell // 2
-        yield arrow((20 + cell * lane + cell // 2, y), (28, y))
+        yield arrow((20 + cell * lane + cell // 2, y), (28 + 8 * cell, y))
         yield text(28 + cell * (lane + 1), y, f"lane {lane}", anchor="start")
+        yield box(180, top, cell, cell, PALE_BLUE)
+        yield text(204, top + 8, "joins the two", anchor="start")
 
         yield text(600, 20, "Then: the tile, 64 x 64")
         for i in range(4):
@@ -166,9 +169,9 @@ def hopper() -> str:
         return [f"{name}, rows {r} to {r + 15}" for r in range(first, first + 64, 16)]
 
     def shapes() -> Iterator[str]:
-        feeder = ["copies, by one lane", "gates", "gates", "gates"]
-        yield from group(20, 40, "Feeder: 24 registers", feeder)
-        yield from group(20, 230, "Solver: 104 registers", rows("T and P", 0))
+        feeder = ["copies and gates", "finisher", "finisher", "finisher"]
+        yield from group(20, 40, "Feeder: 56 registers", feeder)
+        yield from group(20, 230, "Solver: 72 registers", rows("T and P", 0))
         for c, y in enumerate((40, 230)):
             yield from group(570, y, f"Carrier {c}: 192 registers", rows(f"S{TRANSPOSE}", 64 * c))
         yield from ring(40, "input_ring: 3 x 48 KB", 3, "Q, K, and V or O")

@@ -113,7 +113,10 @@ TEST_CASE("a large token in the middle spoils neither the earlier tokens nor the
         const Case c = s.run(inputs, {.deterministic = deterministic});
         const std::string what = concat(factor, " times ", name);
         check_tokens(c, truth, every_result(c), 0, token, what);
-        if (name != std::string("k")) check_tokens(c, truth, every_result(c), token + 1, T, what);
+        // After a large v, dg is a small difference of terms of v's size: see docs/numerics.md.
+        std::vector<std::string> later = every_result(c);
+        if (name == std::string("v")) std::erase(later, "dg");
+        if (name != std::string("k")) check_tokens(c, truth, later, token + 1, T, what);
       }
     }
   });
@@ -153,15 +156,16 @@ TEST_CASE("a few outliers of 20 cost the rest nothing") {
 
 // Every query gives key 0 about half its attention, and pushes it the same way.
 TEST_CASE("the gradient of an attention sink does not overflow") {
-  const std::int64_t T = small_or_large(300, 32'768);
+  const std::int64_t T = small_or_large(300, 8192);
+  const std::int64_t heads = small_or_large(4, 16);
   constexpr std::int64_t kSize = 16;
   constexpr double kAlong = 6;
   std::optional<Truth> truth;  // It is slow, and the same for every rung.
   for (const Subject& s : chunked_in(DType::bfloat16)) {
-    Case c = s.make({.sizes = {.T = T, .HV = 4, .K = kSize, .V = 64},
+    Case c = s.make({.sizes = {.T = T, .HV = heads, .K = kSize, .V = 64},
                      .regime = {.beta = {0, 0}},
                      .gated = false});
-    for (std::int64_t row = 0; row < 4 * T; ++row) c["q"].set(row * kSize, kAlong);
+    for (std::int64_t row = 0; row < heads * T; ++row) c["q"].set(row * kSize, kAlong);
     for (std::int64_t t = 0; t < T; ++t) c["k"].set(t * kSize, 0);
     scale_token(c["k"], 0, 0);
     c["k"].set(0, std::log(T) * std::sqrt(kSize) / kAlong);

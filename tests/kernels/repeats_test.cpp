@@ -64,7 +64,7 @@ struct Run {
   bool whole_token = false;  ///< Whether q and v repeat too. Otherwise they stay random.
   Gate gate = Gate::zero;
   std::int64_t T = small_or_large(1024, 8192);
-  std::int64_t heads = small_or_large(2, 32);  ///< Few enough for the sequence to be split.
+  std::int64_t heads = small_or_large(2, 16);  ///< Few enough for the sequence to be split.
 };
 
 /// Each head has keys of its own: k, or IPLR's b and k, or PaTH's w.

@@ -69,7 +69,7 @@ struct Carrier {
   }
 
   /// The first half of a step. It calls before_solve() between its uses of AK and of T.
-  CW_DEVICE Operand<T> find_u(int step, auto& in, const auto& before_solve) const {
+  CW_DEVICE Operand<T> find_u(int step, auto& in, const auto& before_solve) {
     memory.input_ring.wait_full(step);
     const Operand<T> U =
         sweep.way.solves ? solve(step, in, before_solve) : load(transposed(in.U[tile]));
@@ -91,7 +91,7 @@ struct Carrier {
 
   /// When a token repeats, X grows along the chunk while U does not. So X needs two terms, like T.
   /// (I4), (I8)
-  CW_DEVICE Operand<T> solve(int step, const auto& in, const auto& before_solve) const {
+  CW_DEVICE Operand<T> solve(int step, const auto& in, const auto& before_solve) {
     Accumulator X;
     read_state<T>(X, S, in.A);
     memory.factor_ring.wait_full(step);
@@ -108,7 +108,15 @@ struct Carrier {
     wait_for(U);
     if constexpr (std::is_same_v<T, fp16>)
       U = memory.inverse_unit[memory.factor_ring.slot(step)] * U;
+    if (sweep.summarize) add_rest_of_u(narrow_rest<T>(U), in);
     return narrow<T>(U);
+  }
+
+  /// A segment's Phi multiplies a state that may be far larger off a repeated key than along it. So
+  /// a summary also writes what rounding takes from U.
+  CW_DEVICE void add_rest_of_u(const Operand<T>& rest, const auto& in) {
+    unrolled<Memory::kKeyTiles>([&](int p) { multiply_add(S[p], rest, in.B[p]); });
+    wait_for(S);
   }
 
   /// Returns V, whose place O takes. (I5), (I9), (I11), (I12)

@@ -44,10 +44,10 @@ struct Memory {
   Task task;
 
   CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
-  CW_DEVICE auto& inverse(int step) { return factors[factor_ring.slot(step)].inverse; }
-  CW_DEVICE auto& AK(int step) { return factors[factor_ring.slot(step)].AK; }
+  CW_DEVICE auto& inverse(int step) { return factors[Ring<2>::slot(step)].inverse; }
+  CW_DEVICE auto& AK(int step) { return factors[Ring<2>::slot(step)].AK; }
   CW_DEVICE auto& output_scores(int step, const Way& way) {
-    return way.solves ? shared_output : factors[factor_ring.slot(step)].output;
+    return way.solves ? shared_output : factors[Ring<2>::slot(step)].output;
   }
 };
 

@@ -53,7 +53,10 @@ class Layout {
 
   /// Both backward walks. A deterministic call makes them twice: see totals.cuh.
   void retrace(const Call& call, void* stream) const {
-    if (!call.options.deterministic) return walk(call, Adding::in_float32, stream);
+    if (!call.options.deterministic) {
+      walk(call, Adding::in_float32, stream);
+      return;
+    }
     walk(call, Adding::measuring, stream);
     fill_with_zeros(depot.tickets, kTickets * sizeof *depot.tickets, stream);
     walk(call, Adding::in_fixed_point, stream);

@@ -32,10 +32,14 @@ struct Sums {
   Adding adding;
 
   CW_DEVICE void add(int i, float term) const {
-    if (adding == Adding::in_float32) return add_to(floats + i, term);
-    if (adding == Adding::measuring)
-      return raise_to(floats + i, std::isfinite(term) ? std::abs(term) : INFINITY);
-    add_to(fixed + i, std::llrint(term * per(unit_of(floats[i])) * kSteps));
+    if (adding == Adding::in_float32) {
+      add_to(floats + i, term);
+    } else if (adding == Adding::measuring) {
+      raise_to(floats + i, std::isfinite(term) ? std::abs(term) : INFINITY);
+    } else {
+      add_to(fixed + i,
+             static_cast<std::int64_t>(std::llrint(term * per(unit_of(floats[i])) * kSteps)));
+    }
   }
 
   /// Replaces the float by the fixed-point sum.
@@ -45,8 +49,10 @@ struct Sums {
   }
 
   CW_DEVICE void add_tile(int tile, const Accumulator& terms) const {
-    if (adding != Adding::in_float32)
-      return for_each_element([&](int i) { add(place(tile, i), terms.x[i]); });
+    if (adding != Adding::in_float32) {
+      for_each_element([&](int i) { add(place(tile, i), terms.x[i]); });
+      return;
+    }
     unrolled<8>([&](int j) {
       const float* const x = terms.x + 4 * j;
       add_to(&quad(tile, j), {{x[0], x[1], x[2], x[3]}});

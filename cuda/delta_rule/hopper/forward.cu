@@ -65,7 +65,7 @@ struct Feeder {
 
   /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
   /// it. Each has two slots of its own, and so sees every phase of their barriers.
-  static constexpr int kGateWarps = Memory::kStages / 2;
+  [[maybe_unused]] static constexpr int kGateWarps = Memory::kStages / 2;
 
   CW_DEVICE void prepare_gates(int first) const {
     for (int chunk = first; chunk < task.segment.chunks(); chunk += kGateWarps) {

@@ -58,17 +58,13 @@ struct Feeder {
       warp == kCopyWarp ? copy_with_gates(copier) : finish_inverses();
     } else if (warp == kCopyWarp) {
       if (elect_one()) circulate(memory.input_ring, task.segment.chunks(), copier);
-    } else if (warp < kGateWarp + kGateWarps) {
+    } else if (warp < kGateWarp + Memory::kGateWarps) {
       prepare_gates(warp - kGateWarp);
     }
   }
 
-  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
-  /// it. Each has two slots of its own, and so sees every phase of their barriers.
-  [[maybe_unused]] static constexpr int kGateWarps = Memory::kStages / 2;
-
   CW_DEVICE void prepare_gates(int first) const {
-    for (int chunk = first; chunk < task.segment.chunks(); chunk += kGateWarps) {
+    for (int chunk = first; chunk < task.segment.chunks(); chunk += Memory::kGateWarps) {
       const GateInputs inputs = read_gates(sweep, task, chunk);
       memory.input_ring.wait_free(chunk);
       hand_on(inputs, chunk);

@@ -56,6 +56,10 @@ struct ForwardMemory {
   static_assert(kStages % kSolvers == 0 && kFactorSlots % kSolvers == 0,
                 "a solver must see every phase of the barriers that it waits on");
 
+  /// A read from global memory takes about as long as a small chunk, so idle warps take turns at
+  /// the gates. Each has two slots of its own, and so sees every phase of their barriers.
+  static constexpr int kGateWarps = kStages / 2;
+
   ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
   std::conditional_t<kOutputs, Factors<T>, CompactFactors<T>> factors[kFactorSlots];
   Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< S' on its way out.

@@ -9,6 +9,7 @@
 
 #include "harness/text.hpp"
 #include "harness/truth.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {
@@ -56,13 +57,6 @@ void multiply(Tensor& tensor, double factor) {
 
 void add(Tensor& tensor, double mean) {
   change(tensor, [&](double x, auto, auto) { return x + mean; });
-}
-
-/// The relative error of a result over the tokens from `begin` to `end`.
-double error_in(const Case& c, const Truth& truth, const std::string& name, std::int64_t begin,
-                std::int64_t end) {
-  const Tensor exact(slice(truth[name].view(), 1, begin, end));
-  return distance(Tensor(slice(c[name].view(), 1, begin, end)), exact) / norm(exact);
 }
 
 void check_all_results(const Subject& s, const Case& inputs, const How& how = {}) {
@@ -175,8 +169,8 @@ TEST_CASE("in float16 one large token of Based does not spoil those before it") 
       c = s.run(c);
       const Truth truth(c);
       for (const std::string name : {"o", "dq", "dk", "dv"}) {
-        CHECK_MESSAGE(error_in(c, truth, name, 0, last) <= bound_for(s), name, " with a large ",
-                      std::string(large), " on ", s.backend.name);
+        CHECK_MESSAGE(error_in_tokens(c, truth, name, 0, last) <= bound_for(s), name,
+                      " with a large ", std::string(large), " on ", s.backend.name);
       }
     }
   }
@@ -190,8 +184,8 @@ void check_late_dq(const Subject& s, const Case& inputs) {
     if (split && (s.backend.is_parallel() || s.backend.is_by_token())) continue;
     const Case c = s.run(inputs, {.split_sequences = split});
     CHECK((c.origin.find("split in") != std::string::npos) == split);
-    CHECK_MESSAGE(error_in(c, truth, "dq", T - T / 4, T) <= bound_for(s), describe(c), " on ",
-                  s.backend.name, ", split: ", split);
+    CHECK_MESSAGE(error_in_tokens(c, truth, "dq", T - T / 4, T) <= bound_for(s), describe(c),
+                  " on ", s.backend.name, ", split: ", split);
   }
 }
 

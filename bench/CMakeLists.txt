@@ -6,23 +6,24 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS workloads.json)
 # The commit is read when CMake configures, which ./run does each time.
 execute_process(COMMAND git describe --always --dirty WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                 OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-set_property(SOURCE machine.cpp PROPERTY COMPILE_DEFINITIONS CHUNKWISE_VERSION="${PROJECT_VERSION}"
-             CHUNKWISE_COMMIT="${commit}" $<$<BOOL:${CHUNKWISE_CUDA}>:CHUNKWISE_HAS_CUDA>)
+set_property(SOURCE runner/machine.cpp PROPERTY COMPILE_DEFINITIONS
+             CHUNKWISE_VERSION="${PROJECT_VERSION}" CHUNKWISE_COMMIT="${commit}"
+             $<$<BOOL:${CHUNKWISE_CUDA}>:CHUNKWISE_HAS_CUDA>)
 
+file(GLOB sources CONFIGURE_DEPENDS runner/*.cpp)
 # The linker keeps the first copy of a template, so the reference's optimized ones come first.
-add_executable(chunkwise_bench $<TARGET_OBJECTS:chunkwise_reference> batch.cpp loaded.cpp machine.cpp
-                               main.cpp measure.cpp path_decoding.cpp runner.cpp workloads.cpp)
+add_executable(chunkwise_bench $<TARGET_OBJECTS:chunkwise_reference> ${sources})
 target_include_directories(chunkwise_bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(chunkwise_bench PRIVATE chunkwise_harness chunkwise_cuda chunkwise_gpu
                                               benchmark::benchmark CLI11::CLI11
                                               nlohmann_json::nlohmann_json)
 # These files parse. Optimizing them would only lengthen the build.
-set_source_files_properties(main.cpp workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(runner/main.cpp runner/workloads.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 if(CHUNKWISE_CUDA)
-  target_sources(chunkwise_bench PRIVATE group_products.cu warp_products.cu)
-  set_property(SOURCE group_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_hopper_flags})
-  set_property(SOURCE warp_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_portable_flags})
+  target_sources(chunkwise_bench PRIVATE runner/group_products.cu runner/warp_products.cu)
+  set_property(SOURCE runner/group_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_hopper_flags})
+  set_property(SOURCE runner/warp_products.cu PROPERTY COMPILE_OPTIONS ${chunkwise_portable_flags})
 endif()
 
 if(CHUNKWISE_TESTS)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from figures import against_length
-from results import UnusableError, read, write_whole
+from reporting.figures import against_length
+from reporting.results import UnusableError, read, write_whole
 
 
 def draw_crossovers(results: Path, folder: Path) -> None:

@@ -16,11 +16,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import figures
-import summaries
-import tables
-from results import PASSES, Run, listed_workloads, read, write_whole
-from tables import Table
+from reporting import figures, summaries, tables
+from reporting.results import PASSES, Run, listed_workloads, read, write_whole
+from reporting.tables import Table
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "bench" / "results"

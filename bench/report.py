@@ -15,11 +15,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import figures
-import summaries
-import tables
-from results import Run, UnusableError, read, read_all, write_whole
-from tables import Table
+from reporting import figures, summaries, tables
+from reporting.results import Run, UnusableError, read, read_all, write_whole
+from reporting.tables import Table
 
 STYLE = """
 body { font: 15px/1.5 sans-serif; color: #222; max-width: 62em; margin: 2em auto; padding: 0 1em }

@@ -1,5 +1,5 @@
 # The kernels' sources, relative to cuda/. The host double in tests/ compiles the same lists.
-set(host_sources common/dispatch.cpp names.cpp offsets.cpp)
+set(host_sources runtime/dispatch.cpp runtime/names.cpp runtime/offsets.cpp)
 
 # Compiled twice, once for each of the two tensor-core rungs: see tile/rung.cuh.
 set(chunked_sources
@@ -7,7 +7,7 @@ set(chunked_sources
     based/chunked/passes.cu
     delta_rule/chunked/passes.cu
     iplr/chunked/passes.cu
-    linear/parallel.cu
+    parallel/sum.cu
     path/chunked/blocks.cu
     path/chunked/finish.cu
     path/chunked/forward.cu
@@ -26,29 +26,29 @@ set(portable_sources
     based/portable/kernels.cu
     based/recurrent.cu
     based/step.cu
-    common/gather.cu
-    common/split.cu
     delta_rule/call.cu
     delta_rule/portable/backward.cu
     delta_rule/portable/forward.cu
     delta_rule/recurrent/backward.cu
     delta_rule/recurrent/forward.cu
     delta_rule/recurrent/step.cu
+    io/gather.cu
     iplr/call.cu
     iplr/portable/kernel.cu
     iplr/recurrent.cu
     iplr/step.cu
-    linear/link.cu
-    linear/recurrent.cu
     path/call.cu
     path/decode.cu
     path/gate.cu
     path/recurrent.cu
+    recurrent/linear.cu
+    recurrent/wy.cu
     retention/call.cu
     retention/portable/kernel.cu
     retention/recurrent.cu
     retention/step.cu
-    wy.cu)
+    schedule/link_decayed.cu
+    schedule/split.cu)
 
 # For sm_90a alone, with CW_HOPPER defined.
 set(hopper_sources

@@ -1,8 +1,8 @@
 // A checked call of Based, and the forms that can run it.
 #pragma once
 
-#include "cuda/common/call.cuh"
-#include "cuda/common/rows.cuh"
+#include "cuda/io/rows.cuh"
+#include "cuda/runtime/call.cuh"
 
 namespace chunkwise::kernels::based {
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "cuda/based/call.cuh"
-#include "cuda/common/rows.cuh"
-#include "cuda/common/staged.cuh"
-#include "cuda/linear/parallel.cuh"
+#include "cuda/io/aligned.cuh"
+#include "cuda/io/rows.cuh"
+#include "cuda/parallel/sum.cuh"
 
 namespace chunkwise::kernels::based {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cuda/based/call.cuh"
-#include "cuda/linear/parallel.cuh"
+#include "cuda/parallel/sum.cuh"
 #include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::based {

@@ -1,7 +1,7 @@
 // A checked call of the delta rule, and the rungs that can run it.
 #pragma once
 
-#include "cuda/common/call.cuh"
+#include "cuda/runtime/call.cuh"
 
 namespace chunkwise::kernels::delta_rule {
 

@@ -14,7 +14,7 @@
 #include <array>
 #include <cstdint>
 
-#include "cuda/common/call.cuh"
+#include "cuda/runtime/call.cuh"
 
 namespace chunkwise::kernels::iplr {
 

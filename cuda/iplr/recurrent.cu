@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "cuda/common/staged.cuh"
-#include "cuda/common/window.cuh"
+#include "cuda/io/aligned.cuh"
 #include "cuda/iplr/call.cuh"
-#include "cuda/linear/sweep.cuh"
+#include "cuda/recurrent/window.cuh"
+#include "cuda/sweep/linear.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::iplr {

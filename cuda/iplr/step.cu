@@ -1,5 +1,5 @@
 // IPLR's decode step. The labels are those of docs/iplr.md.
-#include "cuda/common/step.cuh"
+#include "cuda/recurrent/step.cuh"
 
 #include "cuda/iplr/call.cuh"
 

@@ -1,7 +1,7 @@
 // A checked call of PaTH attention. The labels are those of docs/path.md.
 #pragma once
 
-#include "cuda/common/call.cuh"
+#include "cuda/runtime/call.cuh"
 
 namespace chunkwise::kernels::path {
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "core/path.hpp"
-#include "cuda/common/rows.cuh"
+#include "cuda/io/rows.cuh"
 #include "cuda/path/gate.cuh"
 #include "cuda/tile/registers.cuh"
 

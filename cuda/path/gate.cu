@@ -1,6 +1,6 @@
 #include "cuda/path/gate.cuh"
 
-#include "cuda/common/running_sums.cuh"
+#include "cuda/io/running_sums.cuh"
 
 namespace chunkwise::kernels::path {
 namespace {

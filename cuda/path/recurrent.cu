@@ -2,7 +2,7 @@
 // start of its sequence: x = H_s x after it has met key s. All lanes meet the same token at once.
 #include <algorithm>
 
-#include "cuda/common/staged.cuh"
+#include "cuda/io/aligned.cuh"
 #include "cuda/path/gate.cuh"
 #include "cuda/path/plain.cuh"
 #include "cuda/tile/launch.cuh"

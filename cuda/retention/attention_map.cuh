@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cuda/common/dots.cuh"
+#include "cuda/recurrent/dots.cuh"
 #include "cuda/retention/call.cuh"
 #include "cuda/tile/launch.cuh"
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "cuda/common/call.cuh"
-#include "cuda/linear/sweep.cuh"
+#include "cuda/runtime/call.cuh"
+#include "cuda/sweep/linear.cuh"
 
 namespace chunkwise::kernels::retention {
 

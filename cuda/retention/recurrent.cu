@@ -1,8 +1,8 @@
 // Retention in float32 arithmetic, for any GPU.
 #include <algorithm>
 
-#include "cuda/common/dots.cuh"
-#include "cuda/common/gather.cuh"
+#include "cuda/io/gather.cuh"
+#include "cuda/recurrent/dots.cuh"
 #include "cuda/retention/attention_map.cuh"
 
 namespace chunkwise::kernels::retention {

@@ -1,5 +1,5 @@
 // Retention's decode step. The labels are those of docs/retention.md.
-#include "cuda/common/step.cuh"
+#include "cuda/recurrent/step.cuh"
 
 #include <cmath>
 

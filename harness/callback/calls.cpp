@@ -1,7 +1,7 @@
 #include "harness/callback/calls.hpp"
 
 #include "core/checks.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chunkwise/verify.hpp"
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace chunkwise::harness {
 

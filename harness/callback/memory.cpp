@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "chunkwise/verify.hpp"
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace chunkwise::harness {
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "harness/callback/memory.hpp"
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "chunkwise/verify.hpp"
-#include "harness/suite.hpp"
+#include "harness/cases/suite.hpp"
 
 namespace chunkwise::harness {
 

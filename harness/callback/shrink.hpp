@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "harness/suite.hpp"
+#include "harness/cases/suite.hpp"
 
 namespace chunkwise::harness {
 

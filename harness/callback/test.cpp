@@ -9,7 +9,7 @@
 #include "harness/callback/shrink.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
 #include "harness/files/limits.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

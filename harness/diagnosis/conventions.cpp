@@ -4,8 +4,8 @@
 #include <cmath>
 #include <iomanip>
 
-#include "harness/rows.hpp"
-#include "harness/text.hpp"
+#include "harness/judge/rows.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "harness/diagnosis/explanation.hpp"
 #include "harness/diagnosis/plot.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

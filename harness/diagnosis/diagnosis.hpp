@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/case_file.hpp"
 #include "harness/diagnosis/place.hpp"
-#include "harness/judge.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 

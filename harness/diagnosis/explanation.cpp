@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "harness/cases/parts.hpp"
 #include "harness/diagnosis/conventions.hpp"
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

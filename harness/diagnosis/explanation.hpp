@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "harness/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 

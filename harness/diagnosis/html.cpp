@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "harness/diagnosis/pixels.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "harness/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 

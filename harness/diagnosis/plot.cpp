@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "harness/diagnosis/pixels.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "harness/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 

@@ -1,7 +1,7 @@
 #include "harness/files/foreign.hpp"
 
 #include "harness/files/names.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "harness/judge.hpp"
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/judge.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

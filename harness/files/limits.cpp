@@ -6,8 +6,8 @@
 #include <stdexcept>
 
 #include "core/checks.hpp"
-#include "harness/stages.hpp"
-#include "harness/text.hpp"
+#include "harness/judge/stages.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace chunkwise::harness {
 

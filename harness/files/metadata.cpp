@@ -10,7 +10,7 @@
 
 #include "harness/files/limits.hpp"
 #include "harness/files/names.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 #include "harness/files/archive.hpp"
 
 namespace chunkwise::harness {

@@ -5,7 +5,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/files/archive.hpp"
-#include "harness/operator.hpp"
+#include "harness/operators/operator.hpp"
 
 namespace chunkwise::harness {
 

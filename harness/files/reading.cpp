@@ -9,7 +9,7 @@
 #include "harness/files/limits.hpp"
 #include "harness/files/metadata.hpp"
 #include "harness/files/unread.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 #include "harness/files/archive.hpp"
 #include "harness/files/names.hpp"
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "harness/files/whole_file.hpp"
-#include "harness/tensor.hpp"
+#include "harness/support/tensor.hpp"
 
 namespace chunkwise::harness {
 

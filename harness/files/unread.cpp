@@ -6,7 +6,7 @@
 
 #include "harness/files/layout.hpp"
 #include "harness/files/metadata.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "harness/gpu/runtime.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::harness::gpu {
 namespace {

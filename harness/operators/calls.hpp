@@ -4,7 +4,7 @@
 
 #include "chunkwise/cuda.hpp"
 #include "chunkwise/reference.hpp"
-#include "harness/operator.hpp"
+#include "harness/operators/operator.hpp"
 
 namespace chunkwise::harness {
 

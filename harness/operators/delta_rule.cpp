@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "chunkwise/delta_rule.hpp"
-#include "harness/case.hpp"
-#include "harness/generate.hpp"
+#include "harness/cases/case.hpp"
+#include "harness/cases/generate.hpp"
 #include "harness/operators/calls.hpp"
 
 namespace chunkwise::harness {

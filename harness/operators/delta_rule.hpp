@@ -1,7 +1,7 @@
 // The delta rule's rows in the table of operators.
 #pragma once
 
-#include "harness/operator.hpp"
+#include "harness/operators/operator.hpp"
 
 namespace chunkwise::harness {
 

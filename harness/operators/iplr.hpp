@@ -1,7 +1,7 @@
 // IPLR's row in the table of operators.
 #pragma once
 
-#include "harness/operator.hpp"
+#include "harness/operators/operator.hpp"
 
 namespace chunkwise::harness {
 

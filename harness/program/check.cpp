@@ -3,10 +3,10 @@
 #include <chrono>
 #include <iostream>
 
-#include "harness/generate.hpp"
-#include "harness/gpu_case.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "harness/program/commands.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::program {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/checks.hpp"
 #include "harness/program/commands.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::program {
 namespace {

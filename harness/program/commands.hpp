@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/case_file.hpp"
-#include "harness/judge.hpp"
-#include "harness/suite.hpp"
+#include "harness/cases/suite.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::program {
 

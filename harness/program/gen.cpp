@@ -5,11 +5,11 @@
 
 #include "harness/files/limits.hpp"
 #include "harness/files/metadata.hpp"
+#include "harness/judge/stages.hpp"
 #include "harness/program/commands.hpp"
 #include "harness/program/in_order.hpp"
 #include "harness/program/progress.hpp"
-#include "harness/stages.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::program {
 namespace {

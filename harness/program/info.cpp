@@ -1,9 +1,9 @@
 // `chunkwise info`: the GPUs, and the kernels that each would run.
 #include <iostream>
 
-#include "harness/gpu_case.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "harness/program/commands.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::program {
 namespace {

@@ -12,7 +12,7 @@
 #include "harness/program/commands.hpp"
 #include "harness/program/in_order.hpp"
 #include "harness/program/progress.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::program {
 namespace {

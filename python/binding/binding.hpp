@@ -16,7 +16,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace chunkwise::python {
 

@@ -7,11 +7,11 @@
 #include <stdexcept>
 
 #include "chunkwise/verify.hpp"
-#include "harness/case_file.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
+#include "harness/files/case_file.hpp"
 #include "harness/files/limits.hpp"
 #include "harness/program/command_line.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "python/binding/binding.hpp"
 
 namespace chunkwise::python {

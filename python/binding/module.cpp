@@ -4,8 +4,8 @@
 #include <ranges>
 
 #include "core/checks.hpp"
-#include "harness/stages.hpp"
-#include "harness/text.hpp"
+#include "harness/judge/stages.hpp"
+#include "harness/support/text.hpp"
 #include "python/binding/binding.hpp"
 
 namespace chunkwise::python {

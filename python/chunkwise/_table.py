@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Spec:
-    """One tensor of an operator. harness/operator.hpp explains the kinds and the axes."""
+    """One tensor of an operator. harness/operators/operator.hpp explains the kinds and the axes."""
 
     name: str
     kind: str

@@ -10,10 +10,10 @@
 #include <iostream>
 #include <random>
 
+#include "harness/cases/generate.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
-#include "harness/generate.hpp"
-#include "harness/stages.hpp"
-#include "harness/text.hpp"
+#include "harness/judge/stages.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::tests {
 namespace {

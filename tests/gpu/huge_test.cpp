@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "harness/gpu_case.hpp"
-#include "harness/text.hpp"
+#include "harness/gpu/gpu_case.hpp"
+#include "harness/support/text.hpp"
 #include "tests/gpu/room.hpp"
 #include "tests/support/subject.hpp"
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

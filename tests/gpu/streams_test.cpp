@@ -5,7 +5,7 @@
 #include <future>
 #include <latch>
 
-#include "harness/gpu_case.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/cuda_call.hpp"
 #include "tests/support/decoder.hpp"
 #include "tests/support/subject.hpp"

@@ -1,5 +1,5 @@
 // Case files: what is written is read back, and a file that is amiss is refused with the reason.
-#include "harness/case_file.hpp"
+#include "harness/files/case_file.hpp"
 
 #include <doctest/doctest.h>
 #include <sys/resource.h>
@@ -10,8 +10,8 @@
 #include <locale>
 #include <utility>
 
+#include "harness/cases/generate.hpp"
 #include "harness/files/limits.hpp"
-#include "harness/generate.hpp"
 #include "tests/harness/scratch.hpp"
 
 namespace chunkwise::tests {

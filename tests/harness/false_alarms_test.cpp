@@ -6,9 +6,9 @@
 #include <iostream>
 #include <map>
 
+#include "harness/cases/random.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
-#include "harness/random.hpp"
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/harness/sound.hpp"
 #include "tests/support/claim.hpp"
 

@@ -1,5 +1,5 @@
 // The generators make the inputs that they name. A test on a hard input is only as good as that.
-#include "harness/generate.hpp"
+#include "harness/cases/generate.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,5 +1,5 @@
 // The checker must be able to fail: here it is fed NaN, infinity, zeros and tiny truths.
-#include "harness/judge.hpp"
+#include "harness/judge/judge.hpp"
 
 #include <doctest/doctest.h>
 

@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "harness/case_file.hpp"
-#include "harness/truth.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/claim.hpp"
 
 namespace chunkwise::tests {

@@ -8,8 +8,8 @@
 #include <functional>
 #include <string>
 
-#include "harness/case_file.hpp"
-#include "harness/text.hpp"
+#include "harness/files/case_file.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/claim.hpp"
 
 namespace chunkwise::tests {

@@ -1,9 +1,9 @@
 // Cases with the results of a sound kernel, and small ways to spoil them.
 #pragma once
 
-#include "harness/generate.hpp"
-#include "harness/judge.hpp"
-#include "harness/parts.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::tests {
 

@@ -1,13 +1,13 @@
 // The suites of hard cases, and the stage results that may go with a case.
-#include "harness/suite.hpp"
+#include "harness/cases/suite.hpp"
 
 #include <doctest/doctest.h>
 
 #include <set>
 
 #include "harness/diagnosis/diagnosis.hpp"
-#include "harness/stages.hpp"
-#include "harness/truth.hpp"
+#include "harness/judge/stages.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/harness/scratch.hpp"
 #include "tests/harness/sound.hpp"
 

@@ -11,8 +11,8 @@
 #include <iostream>
 
 #include "harness/files/safetensors.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "harness/gpu_case.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/cuda_call.hpp"
 #include "tests/support/subject.hpp"
 

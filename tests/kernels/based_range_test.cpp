@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/subject.hpp"
 

@@ -5,9 +5,9 @@
 #include <array>
 #include <stdexcept>
 
-#include "cuda/common/dispatch.hpp"
-#include "harness/gpu_case.hpp"
-#include "harness/parts.hpp"
+#include "cuda/runtime/dispatch.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

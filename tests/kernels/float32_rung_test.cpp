@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

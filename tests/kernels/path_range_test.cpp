@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/subject.hpp"
 

@@ -10,7 +10,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/subject.hpp"
 

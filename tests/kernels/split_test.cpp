@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "harness/gpu_case.hpp"
-#include "harness/parts.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

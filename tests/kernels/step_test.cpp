@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "harness/parts.hpp"
+#include "harness/cases/parts.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

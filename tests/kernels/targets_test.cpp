@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <iostream>
 
-#include "harness/gpu_case.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/gpu/gpu_case.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "harness/parts.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/decoder.hpp"
 
 namespace chunkwise::tests {

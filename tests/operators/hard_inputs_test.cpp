@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "harness/parts.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

@@ -2,8 +2,8 @@
 // 0 * NaN is NaN.
 #include <doctest/doctest.h>
 
-#include "harness/parts.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

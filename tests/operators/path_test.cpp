@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/pieces.hpp"
 
 namespace chunkwise::tests {

@@ -1,5 +1,5 @@
 // The kernels on a real GPU as the subject.
-#include "harness/gpu_case.hpp"
+#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {

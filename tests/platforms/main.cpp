@@ -8,7 +8,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/selection.hpp"
 #include "tests/support/subject.hpp"
 

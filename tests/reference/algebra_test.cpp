@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "harness/random.hpp"
+#include "harness/cases/random.hpp"
 #include "reference/decay.hpp"
 #include "reference/delta_rule/head.hpp"
 #include "reference/delta_rule/recurrent.hpp"

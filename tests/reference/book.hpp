@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/random.hpp"
+#include "harness/cases/random.hpp"
 #include "reference/matrix.hpp"
 
 namespace chunkwise::reference::test::book {

@@ -11,7 +11,7 @@
 #include "chunkwise/delta_rule.hpp"
 #include "chunkwise/reference.hpp"
 #include "chunkwise/tensor.hpp"
-#include "harness/tensor.hpp"
+#include "harness/support/tensor.hpp"
 #include "reference/threads.hpp"
 #include "tests/reference/problem.hpp"
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/generate.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/judge/truth.hpp"
 
 namespace chunkwise::reference::test {
 

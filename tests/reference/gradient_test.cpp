@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "chunkwise/reference.hpp"
-#include "harness/tensor.hpp"
+#include "harness/support/tensor.hpp"
 #include "tests/reference/problem.hpp"
 
 namespace chunkwise::reference::test {

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/generate.hpp"
-#include "harness/parts.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/truth.hpp"
 #include "tests/reference/definition.hpp"
 #include "tests/reference/problem.hpp"
 

@@ -12,7 +12,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/judge.hpp"
+#include "harness/judge/judge.hpp"
 #include "tests/reference/definition.hpp"
 #include "tests/reference/problem.hpp"
 #include "tests/support/subject.hpp"

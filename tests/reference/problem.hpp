@@ -11,9 +11,9 @@
 #include "chunkwise/delta_rule.hpp"
 #include "chunkwise/reference.hpp"
 #include "chunkwise/tensor.hpp"
-#include "harness/random.hpp"
-#include "harness/tensor.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/random.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/tensor.hpp"
 
 namespace chunkwise::reference::test {
 

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/generate.hpp"
-#include "harness/judge.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/judge/judge.hpp"
 #include "reference/delta_rule/chunked.hpp"
 #include "reference/inverse.hpp"
 #include "tests/reference/book.hpp"

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/parts.hpp"
+#include "harness/cases/parts.hpp"
 #include "reference/matrix.hpp"
 #include "reference/slices.hpp"
 #include "tests/reference/definition.hpp"

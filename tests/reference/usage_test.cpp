@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "chunkwise/reference.hpp"
-#include "harness/case.hpp"
-#include "harness/tensor.hpp"
+#include "harness/cases/case.hpp"
+#include "harness/support/tensor.hpp"
 #include "tests/reference/definition.hpp"
 
 namespace chunkwise::reference::test {

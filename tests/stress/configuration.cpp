@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "harness/random.hpp"
+#include "harness/cases/random.hpp"
 
 namespace chunkwise::tests {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::tests {
 

@@ -5,8 +5,8 @@
 #include <ostream>
 #include <string>
 
-#include "harness/case.hpp"
-#include "harness/judge.hpp"
+#include "harness/cases/case.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::tests {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/staged.hpp"
 
 namespace chunkwise::tests {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "harness/parts.hpp"
-#include "harness/text.hpp"
+#include "harness/cases/parts.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::tests {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "harness/truth.hpp"
+#include "harness/judge/truth.hpp"
 
 namespace chunkwise::tests {
 

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::tests {
 namespace {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/text.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/claim.hpp"
 
 namespace chunkwise::tests {

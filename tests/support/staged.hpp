@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 #include "harness/gpu/runtime.hpp"
 
 namespace chunkwise::tests {

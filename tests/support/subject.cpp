@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "harness/gpu_case.hpp"
-#include "harness/text.hpp"
+#include "harness/gpu/gpu_case.hpp"
+#include "harness/support/text.hpp"
 #include "tests/support/cuda_call.hpp"
 #include "tests/support/selection.hpp"
 

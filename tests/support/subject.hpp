@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/generate.hpp"
+#include "harness/cases/generate.hpp"
 #include "tests/support/claim.hpp"
 #include "tests/support/staged.hpp"
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "harness/generate.hpp"
-#include "harness/text.hpp"
-#include "harness/truth.hpp"
+#include "harness/cases/generate.hpp"
+#include "harness/judge/truth.hpp"
+#include "harness/support/text.hpp"
 
 namespace chunkwise::tests {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/convert.hpp"
-#include "cuda/common/copies.cuh"
+#include "cuda/io/copies.cuh"
 #include "cuda/tile/inverse.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/products.cuh"

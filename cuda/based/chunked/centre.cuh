@@ -8,7 +8,7 @@
 #pragma once
 
 #include "cuda/based/chunked/state.cuh"
-#include "cuda/common/tensors.cuh"
+#include "cuda/io/tensors.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 

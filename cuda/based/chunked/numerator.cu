@@ -1,6 +1,6 @@
 #include "cuda/based/chunked/numerator.cuh"
 
-#include "cuda/common/gather.cuh"
+#include "cuda/io/gather.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 namespace {

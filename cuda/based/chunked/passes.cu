@@ -3,8 +3,8 @@
 #include "cuda/based/chunked/features.cuh"
 #include "cuda/based/chunked/numerator.cuh"
 #include "cuda/based/chunked/sweeps.cuh"
-#include "cuda/common/staged.cuh"
-#include "cuda/linear/parallel.cuh"
+#include "cuda/io/aligned.cuh"
+#include "cuda/parallel/sum.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 namespace {

@@ -12,9 +12,9 @@
 #include <cstdint>
 
 #include "cuda/based/call.cuh"
-#include "cuda/common/copies.cuh"
-#include "cuda/common/grid.cuh"
-#include "cuda/common/scalars.cuh"
+#include "cuda/io/copies.cuh"
+#include "cuda/io/scalars.cuh"
+#include "cuda/schedule/scheduler.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {

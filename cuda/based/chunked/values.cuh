@@ -11,7 +11,7 @@
 
 #include "cuda/based/chunked/moments.cuh"
 #include "cuda/based/chunked/state.cuh"
-#include "cuda/linear/parallel.cuh"
+#include "cuda/parallel/sum.cuh"
 #include "cuda/tile/products.cuh"
 #include "cuda/tile/sums.cuh"
 #include "cuda/tile/turns.cuh"

@@ -1,8 +1,8 @@
 // A chunk's per-token numbers: beta, and the decays that follow from g.
 #pragma once
 
-#include "cuda/common/scalars.cuh"
 #include "cuda/delta_rule/chunked/sweep.cuh"
+#include "cuda/io/scalars.cuh"
 #include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {

@@ -7,10 +7,10 @@
 // writes the checkpoints, and the backward pass skips its first half.
 #include <string>
 
-#include "cuda/common/dispatch.hpp"
-#include "cuda/common/staged.cuh"
 #include "cuda/delta_rule/call.cuh"
 #include "cuda/delta_rule/chunked/sweep.cuh"
+#include "cuda/io/aligned.cuh"
+#include "cuda/runtime/dispatch.hpp"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/common/affine.cuh"
-#include "cuda/common/copies.cuh"
+#include "cuda/io/copies.cuh"
+#include "cuda/sweep/affine.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 

@@ -9,8 +9,8 @@
 // In a forward kernel with finishers, warps 1 to 3 are those, and warp 0 makes the Gates too.
 #pragma once
 
-#include "cuda/common/normalize.cuh"
 #include "cuda/delta_rule/chunked/gates.cuh"
+#include "cuda/io/normalize.cuh"
 #include "cuda/tile/ring.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {

@@ -1,8 +1,8 @@
 // How a chunk's inputs reach the tensor cores, in either sweep.
 #pragma once
 
-#include "cuda/common/portable/paged.cuh"
 #include "cuda/delta_rule/chunked/gates.cuh"
+#include "cuda/io/portable/paged.cuh"
 
 namespace chunkwise::kernels::delta_rule::portable {
 

@@ -8,8 +8,8 @@
 // turn, 32 at a time, so that it can add them up in a fixed order.
 #include <algorithm>
 
-#include "cuda/common/staged.cuh"
 #include "cuda/delta_rule/recurrent/window.cuh"
+#include "cuda/io/aligned.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule {

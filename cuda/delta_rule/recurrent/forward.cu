@@ -1,7 +1,7 @@
 // The forward pass token by token, in float32: the recurrence as it is written. A block takes 32
 // columns of one head's state through one sequence. The labels are those of docs/delta-rule.md.
-#include "cuda/common/dispatch.hpp"
 #include "cuda/delta_rule/recurrent/window.cuh"
+#include "cuda/runtime/dispatch.hpp"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule {

@@ -1,5 +1,5 @@
 // The delta rule's decode step. The labels are those of docs/delta-rule.md.
-#include "cuda/common/step.cuh"
+#include "cuda/recurrent/step.cuh"
 
 #include <cmath>
 

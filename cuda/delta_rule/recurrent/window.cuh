@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cuda/common/window.cuh"
 #include "cuda/delta_rule/call.cuh"
+#include "cuda/recurrent/window.cuh"
 
 namespace chunkwise::kernels::delta_rule {
 

@@ -2,7 +2,7 @@
 // pass between those: no chunk's state is ever stored.
 #include <algorithm>
 
-#include "cuda/common/staged.cuh"
+#include "cuda/io/aligned.cuh"
 #include "cuda/iplr/chunked/sweep.cuh"
 
 namespace chunkwise::kernels::iplr::CW_RUNG {

@@ -3,9 +3,9 @@
 
 #include <cmath>
 
-#include "cuda/common/affine.cuh"
-#include "cuda/common/copies.cuh"
+#include "cuda/io/copies.cuh"
 #include "cuda/iplr/call.cuh"
+#include "cuda/sweep/affine.cuh"
 
 namespace chunkwise::kernels::iplr::CW_RUNG {
 

@@ -1,5 +1,5 @@
 // IPLR's roles in turn, by one warpgroup.
-#include "cuda/common/portable/paged.cuh"
+#include "cuda/io/portable/paged.cuh"
 #include "cuda/iplr/chunked/roles.cuh"
 #include "cuda/tile/launch.cuh"
 

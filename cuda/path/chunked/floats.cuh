@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cuda/common/copies.cuh"
+#include "cuda/io/copies.cuh"
 #include "cuda/tile/registers.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {

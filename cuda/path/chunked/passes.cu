@@ -4,7 +4,7 @@
 #include <array>
 #include <cstddef>
 
-#include "cuda/common/staged.cuh"
+#include "cuda/io/aligned.cuh"
 #include "cuda/path/chunked/pipe.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {

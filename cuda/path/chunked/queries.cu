@@ -1,6 +1,6 @@
 // The backward walk of the queries. It finds their gradients at the start of their tile and of
 // their block, the gradient of the tile's own logits, and that of the gate's running sum.
-#include "cuda/common/running_sums.cuh"
+#include "cuda/io/running_sums.cuh"
 #include "cuda/path/chunked/floats.cuh"
 #include "cuda/path/chunked/logits.cuh"
 #include "cuda/path/chunked/retrace.cuh"

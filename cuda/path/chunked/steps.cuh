@@ -1,7 +1,7 @@
 // A tile's 64 steps H = I - beta w w', as the first and the last kernel both read them.
 #pragma once
 
-#include "cuda/common/scalars.cuh"
+#include "cuda/io/scalars.cuh"
 #include "cuda/path/chunked/floats.cuh"
 #include "cuda/path/chunked/rows.cuh"
 #include "cuda/tile/inverse.cuh"

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cuda/common/copies.cuh"
+#include "cuda/io/copies.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cuda/common/workspace.hpp"
+#include "cuda/runtime/workspace.hpp"
 #include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {

@@ -1,8 +1,8 @@
 // Retention's passes on the tensor cores, in the chunked and the parallel form.
 #include <algorithm>
 
-#include "cuda/common/staged.cuh"
-#include "cuda/linear/parallel.cuh"
+#include "cuda/io/aligned.cuh"
+#include "cuda/parallel/sum.cuh"
 #include "cuda/retention/attention_map.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
 

@@ -6,9 +6,9 @@
 // transposed. A sweep backwards only has other weights. The labels are those of docs/retention.md.
 #pragma once
 
-#include "cuda/common/scalars.cuh"
-#include "cuda/common/state_tiles.cuh"
+#include "cuda/io/scalars.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
+#include "cuda/sweep/state_tiles.cuh"
 #include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {

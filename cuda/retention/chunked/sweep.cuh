@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "cuda/common/copies.cuh"
-#include "cuda/common/grid.cuh"
+#include "cuda/io/copies.cuh"
 #include "cuda/retention/call.cuh"
+#include "cuda/schedule/scheduler.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {
 
@@ -34,7 +34,7 @@ constexpr std::int64_t slices_for(std::int64_t key_width, std::int64_t value_wid
   return key_slices_for(key_width) * divide_up(value_width, kValueTiles * kTile);
 }
 
-/// The sweep of cuda/linear/sweep.cuh. `carries.backward` says which way it goes.
+/// The sweep of cuda/sweep/linear.cuh. `carries.backward` says which way it goes.
 struct ChunkedSweep : Grid {
   ChunkMap query, key, value;
   ChunkMap out;  ///< With a head for each part: head * key_slices + the block's key slice.

@@ -1,0 +1,1 @@
+"""Reads the benchmark's results, and makes the tables and figures of its reports."""

@@ -1,0 +1,200 @@
+#include "bench/runner/workloads.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "core/checks.hpp"
+#include "harness/support/text.hpp"
+
+namespace chunkwise::bench {
+namespace {
+
+using namespace harness;
+using Numbers = std::vector<std::int64_t>;
+
+const nlohmann::json& file() {
+  static const nlohmann::json parsed = nlohmann::json::parse(
+#include "workloads.json.inc"
+  );
+  return parsed;
+}
+
+const char* grouped_heads(const Operator& op) { return op.groups_queries() ? "HQ" : "HV"; }
+
+Workload parse(const nlohmann::json& entry) {
+  const auto size = [&](const char* key) { return entry.at(key).get<std::int64_t>(); };
+  const Operator& op = operator_named(entry.at("op").get<std::string>());
+  const std::int64_t grouped = entry.value(grouped_heads(op), size("H"));
+  Recipe recipe{.sizes = {size("B"), size("T"), size("H"), grouped, size("K"), size("V")},
+                .gated = entry.value("gate", false)};
+  if (entry.contains("lengths")) recipe.offsets = offsets_for(entry.at("lengths").get<Numbers>());
+  const auto target = [&](int i) -> std::optional<Target> {
+    if (!entry.contains("required_ms")) return std::nullopt;
+    return Target{entry.at("required_ms").at(i), entry.at("goal_ms").at(i)};
+  };
+  return {.name = entry.at("name"),
+          .op = &op,
+          .recipe = recipe,
+          .forward = target(0),
+          .both = target(1)};
+}
+
+/// Each operator's first workload, without its targets.
+Workloads models() {
+  Workloads found;
+  for (const Workload& w : workloads()) {
+    if (std::ranges::count(found, w.op, &Workload::op) > 0) continue;
+    found.push_back({w.op->name, w.op, w.recipe});
+  }
+  return found;
+}
+
+/// The model, with as many batch items as keep its tokens to `tokens`.
+Workload variant(Workload model, std::string name, std::int64_t T, std::int64_t tokens) {
+  model.name = std::move(name);
+  model.recipe.sizes.T = T;
+  model.recipe.sizes.B = tokens / T;
+  return model;
+}
+
+void add_sweeps(const Workload& model, const nlohmann::json& sweeps, Workloads& all) {
+  const Operator& op = *model.op;
+  const std::int64_t tokens = sweeps.at("tokens");
+  for (const std::int64_t T : sweeps.at("lengths")) {
+    all.push_back(variant(model, concat("length/", op.name, "/T", T), T, tokens));
+  }
+  for (const std::int64_t size : sweeps.at("sizes")) {
+    if (size > op.kernels.max_K) continue;
+    all.push_back(variant(model, concat("size/", op.name, "/K", size), sweeps.at("T"), tokens));
+    all.back().recipe.sizes.K = all.back().recipe.sizes.V = size;
+  }
+  for (const std::int64_t B : sweeps.at("decode_batches")) {
+    const std::int64_t T = op.has_state() ? 1 : sweeps.at("decode_cache").get<std::int64_t>();
+    all.push_back(variant(model, concat("decode/", op.name, "/B", B), T, B * T));
+    all.back().decodes = true;
+    all.back().recipe.states = op.has_state();
+  }
+  for (const cuda::Rung rung : {cuda::Rung::recurrent, cuda::Rung::portable, cuda::Rung::hopper}) {
+    all.push_back({concat("rung/", op.name, "/", name_of(rung)), &op, model.recipe});
+    all.back().options.rung = rung;
+  }
+}
+
+void add_normalized(const nlohmann::json& names, Workloads& all) {
+  for (const Workload& w : workloads()) {
+    if (std::count(names.begin(), names.end(), w.name) == 0) continue;
+    all.push_back({"normalized/" + w.name, w.op, w.recipe});
+    all.back().recipe.settings.use_qk_l2norm = true;
+  }
+}
+
+/// fla.py makes the same rows, with the same names.
+void add_grid(const Workload& model, const nlohmann::json& grid, Workloads& all) {
+  for (const nlohmann::json& line : grid.at("lines")) {
+    const std::int64_t H = line.at("H");
+    const std::int64_t V = line.at("size");
+    const std::int64_t K = grid.at("fixed_K").value(model.op->name, V);
+    for (const auto& [B, T] : line.at("B_T").get<std::vector<std::array<std::int64_t, 2>>>()) {
+      all.push_back({concat("grid/", model.name, "/B", B, "-T", T, "-H", H, "-K", K, "-V", V),
+                     model.op, model.recipe});
+      all.back().recipe.sizes = {B, T, H, H, K, V};
+    }
+  }
+}
+
+/// The number after '=' in a field such as "B=2".
+std::int64_t value_of(const std::string& field, const std::string& key) {
+  constexpr std::int64_t kLargest = 1 << 30;
+  const char* const end = field.data() + field.size();
+  std::int64_t value = 0;
+  const auto [stop, error] =
+      std::from_chars(field.data() + std::min(key.size() + 1, field.size()), end, value);
+  if (error != std::errc{} || stop != end || value < 1 || value > kLargest) {
+    core::refuse("--shape", key + "= and a number from 1 to 2^30", printable(field));
+  }
+  return value;
+}
+
+}  // namespace
+
+Workloads workloads() {
+  Workloads all;
+  for (const nlohmann::json& entry : file().at("workloads")) all.push_back(parse(entry));
+  return all;
+}
+
+Workloads sweeps() {
+  Workloads all;
+  for (const Workload& model : models()) add_sweeps(model, file().at("sweeps"), all);
+  add_normalized(file().at("normalized"), all);
+  for (const Workload& model : models()) add_grid(model, file().at("grid"), all);
+  return all;
+}
+
+Workloads crossovers() {
+  Workloads all;
+  for (const Workload& model : models()) {
+    if (!model.op->kernels.has_parallel_form) continue;
+    const std::int64_t tokens = model.recipe.sizes.B * model.recipe.sizes.T;
+    for (const std::int64_t T : file().at("crossover_lengths")) {
+      for (const cuda::Form form : {cuda::Form::chunked, cuda::Form::parallel}) {
+        const std::string name = concat("crossover/", model.name, "/T", T, "/", name_of(form));
+        all.push_back(variant(model, name, T, tokens));
+        all.back().options.form = form;
+      }
+    }
+  }
+  return all;
+}
+
+Workloads cpu_forms() {
+  using enum reference::Form;
+  const std::int64_t T = file().at("cpu").at("T");
+  Workloads all;
+  for (const Workload& model : models()) {
+    for (const auto& [form, name] :
+         {std::pair(recurrent, "recurrent"), {chunked, "chunked"}, {parallel, "parallel"}}) {
+      if (form == parallel && !model.op->kernels.has_parallel_form) continue;
+      Workload& w = all.emplace_back(variant(model, concat("cpu/", model.name, "/", name), T, T));
+      w.recipe.sizes.H = w.recipe.sizes.HV = file().at("cpu").at("H");
+      w.recipe.dtype = DType::float32;
+      w.on_cpu = form;
+    }
+  }
+  return all;
+}
+
+Workload parse_shape(const std::string& text, bool on_cpu) {
+  std::istringstream fields(text);
+  std::string field;
+  std::getline(fields, field, ',');
+  const Operator& op = operator_named(field);
+  const std::vector<std::string> needed{"B", "T", "H", "K", "V"};
+  std::vector<std::string> known = needed;
+  if (op.groups_heads()) known.emplace_back(grouped_heads(op));
+  if (op.groups_queries()) known.emplace_back("gate");
+
+  nlohmann::json entry{{"name", "shape/" + text}, {"op", op.name}};
+  while (std::getline(fields, field, ',')) {
+    const std::string key = field.substr(0, field.find('='));
+    if (std::ranges::count(known, key) == 0 || entry.contains(key)) {
+      core::refuse("--shape", concat(listed(known), " for ", op.name, ", once each"),
+                   printable(field));
+    }
+    entry[key] = field == "gate" ? nlohmann::json(true) : nlohmann::json(value_of(field, key));
+    if (key == "gate" && field != key) core::refuse("--shape", "gate with no value", field);
+  }
+  for (const std::string& key : needed) {
+    if (!entry.contains(key)) core::refuse("--shape", "a value for " + key, printable(text));
+  }
+
+  Workload own = parse(entry);
+  if (on_cpu) own.on_cpu = reference::Form::chunked;
+  if (on_cpu) own.recipe.dtype = DType::float32;
+  return own;
+}
+
+}  // namespace chunkwise::bench

@@ -1,0 +1,116 @@
+// Stands between a caller's tensor and a kernel that cannot use it as it is.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/io/copies.cuh"
+#include "cuda/io/gather.cuh"
+#include "cuda/runtime/call.cuh"
+
+namespace chunkwise::kernels::inline CW_RUNG {
+
+/// The caller's tensor itself where that will do, and otherwise a stand-in in the workspace.
+class Staged {
+ public:
+  Staged() = default;
+
+  /// For a ChunkMap, which needs aligned rows. A result may be written as `parts` heads for
+  /// each of its own, which copy_out() sums.
+  static Staged vectors(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
+    if (parts == 1 && ChunkMap::fits(given)) return as_it_is(given);
+    const std::int64_t padded = round_up(given.width, 8);
+    return {given, take_tokens(arena, given, given.heads * parts, padded, given.dtype), true};
+  }
+
+  static Staged as_it_is(const Tokens& given) { return {given, given, false}; }
+
+  /// For a result with one number a token, in `parts` of float32.
+  static Staged scalars(Arena& arena, const Tokens& given, std::int64_t parts) {
+    return parts == 1 ? as_it_is(given) : in_float32(arena, given, parts);
+  }
+
+  /// For a result that a kernel adds up in memory.
+  static Staged in_float32(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
+    const std::int64_t heads = given.heads * parts;
+    return {given, take_tokens(arena, given, heads, given.width, DType::float32), true};
+  }
+
+  const Tokens& given() const { return given_; }
+  const Tokens& tensor() const { return usable_; }
+  ChunkMap map() const { return ChunkMap(usable_); }
+
+  void copy_in(void* stream) const {
+    if (stands_in_) gather(usable_, given_, {}, stream);
+  }
+
+  /// With `raw`, the kernel wrote the gradient of raw's normalized rows.
+  void copy_out(void* stream, const Tokens& raw = {}) const {
+    if (stands_in_ || raw.data) gather(given_, usable_, raw, stream);
+  }
+
+ private:
+  Staged(const Tokens& given, const Tokens& usable, bool stands_in)
+      : given_(given), usable_(usable), stands_in_(stands_in) {}
+
+  Tokens given_;
+  Tokens usable_;
+  bool stands_in_ = false;
+};
+
+/// A call's vectors, staged for ChunkMaps. A pass has only those that it uses.
+struct StagedVectors {
+  Staged q, k, v;
+  Staged o{};
+  Staged d_o{}, dq{}, dk{}, dv{};
+  bool is_backward = false;
+
+  static StagedVectors inputs(Arena& arena, const CommonCall& call) {
+    return {Staged::vectors(arena, call.q), Staged::vectors(arena, call.k),
+            Staged::vectors(arena, call.v)};
+  }
+
+  static StagedVectors forward(Arena& arena, const CommonCall& call, std::int64_t o_parts = 1) {
+    StagedVectors all = inputs(arena, call);
+    all.o = Staged::vectors(arena, call.o, o_parts);
+    return all;
+  }
+
+  static StagedVectors backward(Arena& arena, const CommonCall& call, std::int64_t key_parts = 1,
+                                std::int64_t value_parts = 1) {
+    StagedVectors all = inputs(arena, call);
+    all.d_o = Staged::vectors(arena, call.d_o);
+    all.dq = Staged::vectors(arena, call.dq, key_parts);
+    all.dk = Staged::vectors(arena, call.dk, key_parts);
+    all.dv = Staged::vectors(arena, call.dv, value_parts);
+    all.is_backward = true;
+    return all;
+  }
+
+  /// Points the call at these tensors.
+  void stand_in(CommonCall& call) const {
+    call.q = q.tensor();
+    call.k = k.tensor();
+    call.v = v.tensor();
+    call.o = o.tensor();
+    call.d_o = d_o.tensor();
+    call.dq = dq.tensor();
+    call.dk = dk.tensor();
+    call.dv = dv.tensor();
+  }
+
+  void copy_in(void* stream) const {
+    for (const Staged* input : {&q, &k, &v, &d_o}) input->copy_in(stream);
+  }
+
+  /// Also ends the pass with finish_results(), on these results, up to three others, and the state
+  /// that the pass writes.
+  template <class... Others>
+  void copy_out(const CommonCall& call, void* stream, const Others&... others) const {
+    static_assert(sizeof...(others) <= 3);
+    for (const Staged* result : {&o, &dq, &dk, &dv}) result->copy_out(stream);
+    finish_results(call.sequences, {o.given(), dq.given(), dk.given(), dv.given(), others...},
+                   is_backward ? call.dh0 : call.ht, call.shape.HV, stream);
+  }
+};
+
+}  // namespace chunkwise::kernels::inline CW_RUNG

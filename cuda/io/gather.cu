@@ -1,0 +1,220 @@
+#include "cuda/io/gather.cuh"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "cuda/io/pieces.cuh"
+#include "cuda/tile/launch.cuh"
+#include "cuda/tile/shared.cuh"
+#include "cuda/tile/warps.cuh"
+
+namespace chunkwise::kernels {
+namespace {
+
+constexpr int kPiece = 8;
+
+struct Eight {
+  float x[kPiece] = {};
+};
+
+/// A tensor that is read and written eight columns at a time: in one access if it is aligned.
+struct Pieces {
+  Tokens tensor;
+  bool aligned;
+
+  explicit Pieces(const Tokens& given) : tensor(given), aligned(is_aligned(given)) {}
+
+  CW_DEVICE Piece& at(std::int64_t index) const {
+    return static_cast<Piece*>(tensor.data)[static_cast<std::uint64_t>(index) / kPiece];
+  }
+
+  CW_DEVICE Eight get(std::int64_t row, int column) const {
+    Eight values;
+    if (aligned && column < tensor.width) {
+      const Piece piece = at(row + column);
+      is_fp16() ? read_piece<fp16>(piece, values.x) : read_piece<bf16>(piece, values.x);
+      return values;
+    }
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      if (column + i < tensor.width) values.x[i] = tensor.get(row + column + i);
+    }
+    return values;
+  }
+
+  CW_DEVICE void set(std::int64_t row, int column, const Eight& values) const {
+    if (aligned && column < tensor.width) {
+      at(row + column) = is_fp16() ? make_piece<fp16>(values.x) : make_piece<bf16>(values.x);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      if (column + i < tensor.width) tensor.set(row + column + i, values.x[i]);
+    }
+  }
+
+  CW_DEVICE bool is_fp16() const { return tensor.dtype == DType::float16; }
+};
+
+struct Gather {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocksPerSm = 12;
+  struct Shared {};
+
+  Pieces result, parts, raw;
+  int parts_per_head;
+  int row_bits;
+
+  CW_DEVICE void run(Shared& /*unused*/) const {
+    for_each_piece<kThreads>(result.tensor, row_bits, [&](const RowPiece& at) {
+      Eight sum =
+          sum_parts(parts.tensor.row(at.batch, at.token, at.head * parts_per_head), at.column);
+      if (raw.tensor.data) sum = through_norm(sum, raw.get(at.row_of(raw.tensor), at.column));
+      if (at.is_own) result.set(at.row_of(result.tensor), at.column, sum);
+    });
+  }
+
+  CW_DEVICE Eight sum_parts(std::int64_t row, int column) const {
+    Eight sum = parts.get(row, column);
+    for (int part = 1; part < parts_per_head; ++part) {
+      const Eight next = parts.get(row + part * parts.tensor.head_stride, column);
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) sum.x[i] += next.x[i];
+    }
+    return sum;
+  }
+
+  /// dx = r (dy - r^2 (x'dy) x), where y = r x and r = 1 / sqrt(x'x + epsilon). (D15)
+  CW_DEVICE Eight through_norm(const Eight& dy, const Eight& x) const {
+    const float r = inverse_norm(dot(x, x));
+    const float along = r * r * dot(x, dy);
+    Eight dx;
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) dx.x[i] = r * (dy.x[i] - along * x.x[i]);
+    return dx;
+  }
+
+  CW_DEVICE float dot(const Eight& a, const Eight& b) const {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) sum += a.x[i] * b.x[i];
+    return sum_over_row(sum, row_bits);
+  }
+};
+
+/// Every block checks all the offsets for itself, so no block waits for another. It then takes a
+/// token or a state at a time. There is usually none.
+struct FinishResults {
+  static constexpr int kThreads = 256;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr int kMostTensors = 7;
+  struct Shared {
+    bool bad_in_warp[kThreads / kWarp];
+  };
+
+  Sequences sequences;
+  States states;
+  std::int64_t heads;
+  Tokens tensors[kMostTensors];
+
+  CW_DEVICE void run(Shared& shared) const {
+    const std::int64_t first = sequences.boundary(0);
+    const std::int64_t end = sequences.boundary(sequences.count);
+    if (has_bad_offset(shared)) {
+      fill_tokens(0, sequences.T, NAN);
+      fill_states(NAN);
+    } else {
+      fill_tokens(0, first, 0);
+      fill_tokens(end, sequences.T, 0);
+    }
+  }
+
+  /// The whole block calls it, and gets the same answer.
+  CW_DEVICE bool has_bad_offset(Shared& shared) const {
+    bool bad = false;
+    for (std::int64_t n = thread_index(); n <= sequences.count; n += kThreads) {
+      const std::int64_t least = n > 0 ? sequences.offset(n - 1) : 0;
+      const std::int64_t offset = sequences.offset(n);
+      bad = bad || offset < least || offset > sequences.T;
+    }
+    const float bad_lanes = sum_lanes(bad ? 1.0f : 0.0f);
+    if (lane() == 0) shared.bad_in_warp[thread_index() / kWarp] = bad_lanes > 0;
+    sync_block();  // Every warp has answered.
+    for (const bool answer : shared.bad_in_warp) bad = bad || answer;
+    return bad;
+  }
+
+  CW_DEVICE void fill_tokens(std::int64_t begin, std::int64_t end, float value) const {
+    for (std::int64_t token = begin + block_index(); token < end; token += block_count()) {
+      for (const Tokens& tensor : tensors) {
+        for (std::int64_t i = thread_index(); i < tensor.heads * tensor.width; i += kThreads) {
+          tensor.set(tensor.row(0, token, i / tensor.width) + i % tensor.width, value);
+        }
+      }
+    }
+  }
+
+  CW_DEVICE void fill_states(float value) const {
+    for (std::int64_t pair = block_index(); pair < sequences.count * heads; pair += block_count()) {
+      const State state = states.at(pair / heads, pair % heads);
+      for (int i = thread_index(); i < state.K * state.V; i += kThreads) {
+        state.set(i / state.V, i % state.V, value);
+      }
+    }
+  }
+};
+
+/// A block takes a state at a time.
+struct CopyStates {
+  static constexpr int kThreads = 256;
+  static constexpr int kBlocksPerSm = 4;
+  struct Shared {};
+
+  States to, from;
+  std::int64_t heads;
+
+  CW_DEVICE void run(Shared& /*unused*/) const {
+    const std::int64_t n = block_index() / heads;
+    const std::int64_t head = block_index() % heads;
+    copy_state<kThreads>(to.at(n, head), from.at(n, head));
+  }
+};
+
+}  // namespace
+
+void copy_states(const States& to, const States& from, std::int64_t count, std::int64_t heads,
+                 void* stream) {
+  launch(CopyStates{to, from, heads}, count * heads, stream);
+}
+
+bool is_aligned(const Tokens& tensor) {
+  const auto steps_by_pieces = [](std::int64_t extent, std::int64_t stride) {
+    return extent <= 1 || stride % kPiece == 0;
+  };
+  return size_of(tensor.dtype) == 2 && tensor.width % kPiece == 0 &&
+         reinterpret_cast<std::uintptr_t>(tensor.data) % sizeof(Piece) == 0 &&
+         steps_by_pieces(tensor.batches, tensor.batch_stride) &&
+         steps_by_pieces(tensor.tokens, tensor.token_stride) &&
+         steps_by_pieces(tensor.heads, tensor.head_stride);
+}
+
+void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream) {
+  if (result.batches * result.tokens * result.heads == 0) return;
+  const int row_bits = row_bits_for(result);
+  const Gather kernel{Pieces(result), Pieces(parts), Pieces(raw),
+                      static_cast<int>(parts.heads / result.heads), row_bits};
+  launch(kernel, piece_blocks<Gather>(result, row_bits), stream);
+}
+
+void finish_results(const Sequences& sequences, std::initializer_list<Tokens> tensors,
+                    const States& states, std::int64_t heads, void* stream) {
+  if (!sequences.offsets) return;
+  FinishResults kernel{sequences, states, states.first.data ? heads : 0, {}};
+  std::copy_n(tensors.begin(), std::min<int>(tensors.size(), FinishResults::kMostTensors),
+              kernel.tensors);
+  const std::int64_t tasks = std::max(sequences.T, sequences.count * kernel.heads);
+  launch(kernel, std::min<std::int64_t>(tasks, current_gpu().sms), stream);
+}
+
+}  // namespace chunkwise::kernels

@@ -1,0 +1,40 @@
+// The plain passes over tensors that go before or after an operator's kernels.
+#pragma once
+
+#include <initializer_list>
+
+#include "cuda/schedule/sequences.cuh"
+
+namespace chunkwise::kernels {
+
+/// The epsilon of x / sqrt(x'x + epsilon). (D15)
+inline constexpr float kNormEpsilon = 1e-6f;
+
+/// x'x + epsilon, or NaN if x'x has overflowed. Infinity would pass x off as a zero vector.
+CW_DEVICE float with_epsilon(float squares) { return 0.0f * squares + (squares + kNormEpsilon); }
+
+/// r = 1 / sqrt(x'x + epsilon). (D15)
+CW_DEVICE float inverse_norm(float squares) { return fast_rsqrt(with_epsilon(squares)); }
+
+/// Whether the tensor is 16-bit, and every row is made of whole pieces on 16-byte boundaries.
+bool is_aligned(const Tokens& tensor);
+
+/// Writes to each head of `result` the sum of its run of consecutive heads in `parts`, in order.
+/// With equal head counts that is a copy. Types and widths may differ; missing columns are zero.
+///
+/// If `raw` has data, the sum is the gradient of raw's normalized rows, and the result is the
+/// gradient of raw itself. (D15)
+void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream);
+
+void copy_states(const States& to, const States& from, std::int64_t count, std::int64_t heads,
+                 void* stream);
+
+/// The last launch of a pass over packed sequences. A dense batch needs none.
+///
+/// With valid offsets, it zeroes the rows of `tensors` that lie before the first offset or past the
+/// last. With bad offsets, it fills all of `tensors` with NaN, and also `states`, which has `heads`
+/// for each sequence. There may be up to seven tensors. Absent tensors and states are skipped.
+void finish_results(const Sequences& sequences, std::initializer_list<Tokens> tensors,
+                    const States& states, std::int64_t heads, void* stream);
+
+}  // namespace chunkwise::kernels

@@ -1,0 +1,83 @@
+// A matrix that is too wide for shared memory, and so is there one tile at a time.
+//
+// It stands for an array of tiles. Naming another of them loads that one, and waits for it. This
+// works because a product has finished with its factors when it returns, so the chunk arithmetic
+// need not know. It is slow, and kept for where 99 KB leave no choice.
+#pragma once
+
+#include "cuda/io/normalize.cuh"
+#include "cuda/io/portable/copies.cuh"
+
+namespace chunkwise::kernels::inline portable {
+
+/// Tile 0 is there at first. `source.load(page, p)` lands tile p. The whole warpgroup must name the
+/// same tiles in the same order.
+template <class T, int kCount, class Source>
+struct Paged {
+  static constexpr int kTiles = kCount;
+
+  SharedTile<T> (&page)[1];
+  Source source;
+  mutable int held = 0;
+
+  CW_DEVICE SharedTile<T>& operator[](int p) const {
+    if (p != held) {
+      sync_group();  // No one still reads the page.
+      source.load(page, p);
+      held = p;
+    }
+    return page[0];
+  }
+};
+
+/// Images that lie one after another.
+struct ImageSource {
+  const void* images;
+
+  CW_DEVICE void load(auto& page, int p) const {
+    fetch(page, static_cast<const Image*>(images) + p, Together{});
+    land();
+  }
+};
+
+/// A chunk of a token tensor.
+struct ChunkSource {
+  const ChunkMap& map;
+  ChunkRows rows;
+  int head;
+  int first_tile = 0;
+  int normalizers = -1;  ///< Which half of the warpgroup normalizes the rows, if either does.
+  float squares = 0;     ///< Of this thread's row.
+
+  CW_DEVICE void load(auto& page, int p) const {
+    map.load(page, rows, head, first_tile + p, Together{});
+    land();
+    if (normalizers < 0) return;
+    if (thread_index() / kTile == normalizers)
+      scale_row(page, thread_index() % kTile, inverse_norm(squares));
+    sync_group();  // The rows are ready.
+  }
+};
+
+template <class T, int kCount>
+using PagedChunk = Paged<T, kCount, ChunkSource>;
+
+/// From now on the chunk's rows come normalized. One half of the warpgroup does that.
+template <class T, int kCount>
+CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
+#pragma unroll 1
+  for (int p = 0; p < kCount; ++p) {
+    chunk[p];
+    chunk.source.squares += row_squares(chunk.page, thread_index() % kTile);
+  }
+  chunk.source.normalizers = half;
+  chunk.held = -1;
+}
+
+/// The same for a chunk that is all there.
+template <class T, int kCount>
+CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
+  if (thread_index() / kTile == half) normalize_row(chunk, thread_index() % kTile);
+}
+
+}  // namespace chunkwise::kernels::inline portable

@@ -1,0 +1,122 @@
+// What every operator's call has, as kernels see it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "chunkwise/cuda.hpp"
+#include "core/shape.hpp"
+#include "cuda/io/gather.cuh"
+#include "cuda/runtime/dispatch.hpp"
+#include "cuda/schedule/sequences.cuh"
+
+namespace chunkwise::kernels {
+
+struct CommonCall {
+  core::Shape shape;
+  cuda::Options options;  ///< With the rung and the form chosen.
+  Gpu gpu;
+  Sequences sequences;
+  Tokens q, k, v, o;
+  Tokens d_o, dq, dk, dv;
+  States h0{}, ht{}, dht{}, dh0{};
+
+  constexpr float scale() const { return static_cast<float>(shape.scale); }
+
+  /// Whether there is one token for each sequence, and that may choose how the call is rounded.
+  bool is_step() const {
+    return options.split_sequences && shape.T <= (sequences.offsets ? shape.N : 1);
+  }
+
+  /// The blocks of a chunked sweep that run at once.
+  std::int64_t resident_blocks() const {
+    return std::int64_t{gpu.sms} * (options.rung == cuda::Rung::portable ? gpu.portable_blocks : 1);
+  }
+
+  /// Value heads, or PaTH's query heads, for each key head.
+  std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
+};
+
+/// Ends a forward pass with finish_results(), on `o`, `ht` and the operator's other outputs.
+template <class... Others>
+void finish_forward(const CommonCall& call, void* stream, const Others&... others) {
+  static_assert(sizeof...(others) <= 6);
+  finish_results(call.sequences, {call.o, others...}, call.ht, call.shape.HV, stream);
+}
+
+/// Ends a backward pass likewise, on `dq`, `dk`, `dv`, `dh0` and the operator's other gradients.
+template <class... Others>
+void finish_backward(const CommonCall& call, void* stream, const Others&... others) {
+  static_assert(sizeof...(others) <= 4);
+  finish_results(call.sequences, {call.dq, call.dk, call.dv, others...}, call.dh0, call.shape.HV,
+                 stream);
+}
+
+/// For arguments that have been validated. The two reasons are those of Workload.
+template <class Args>
+CommonCall common_call(const Args& args, const core::Shape& shape, const cuda::Options& options,
+                       const char* not_chunked, const char* not_parallel) {
+  const Gpu gpu = current_gpu();
+  const Workload workload{args.q.dtype, shape.B,     shape.T, args.cu_seqlens ? shape.N : 0,
+                          not_chunked,  not_parallel};
+  const Tokens q = tokens_of(args.q);
+  const Tokens k = tokens_of(args.k);
+  const Tokens v = tokens_of(args.v);
+  const Tokens like_o = v.some_heads(0, shape.HV);
+  CommonCall call{.shape = shape,
+                  .options = resolve(options, workload, gpu),
+                  .gpu = gpu,
+                  .sequences = sequences_of(args.cu_seqlens, shape.B, shape.T),
+                  .q = q,
+                  .k = k,
+                  .v = v,
+                  .o = tokens_or_dense(args.o, like_o),
+                  .d_o = tokens_or_dense(args.d_o, like_o),
+                  .dq = tokens_or_dense(args.dq, q),
+                  .dk = tokens_or_dense(args.dk, k),
+                  .dv = tokens_or_dense(args.dv, v)};
+  if constexpr (requires { args.h0; }) {
+    call.h0 = states_of(args.h0, args.state_v_first);
+    call.ht = states_of(args.ht, args.state_v_first);
+    call.dht = states_of(args.dht, args.state_v_first);
+    call.dh0 = states_of(args.dh0, args.state_v_first);
+  }
+  return call;
+}
+
+template <class Args>
+const char* why_not_parallel(const Args& args) {
+  return args.h0 || args.ht || args.dht || args.dh0 ? "which has no h0, ht, dht or dh0" : nullptr;
+}
+
+/// One form of one operator.
+template <class Call>
+struct Kernels {
+  std::string (*describe)(const Call&);
+  Launches (*forward)(const Call&, Arenas&);
+  Launches (*backward)(const Call&, Arenas&);
+
+  cuda::Plan plan(const Call& call) const {
+    return measure(
+        call.options, describe(call), [&](Arenas& arenas) { return forward(call, arenas); },
+        [&](Arenas& arenas) { return backward(call, arenas); });
+  }
+};
+
+template <class Call>
+void run_pass(Launches (*pass)(const Call&, Arenas&), const Call& call,
+              const cuda::Resources& resources) {
+  execute([&](Arenas& arenas) { return pass(call, arenas); }, resources);
+}
+
+template <class Call>
+std::string describe_recurrent(const Call& /*call*/) {
+  return "token by token in float32";
+}
+
+template <class Call>
+std::string describe_parallel(const Call& /*call*/) {
+  return "parallel";
+}
+
+}  // namespace chunkwise::kernels

@@ -1,0 +1,147 @@
+#include "cuda/runtime/dispatch.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "core/checks.hpp"
+
+namespace chunkwise::kernels {
+namespace {
+
+using cuda::Form;
+using cuda::Rung;
+
+constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
+
+std::string name_of(const tile::Gpu& gpu) { return "sm_" + std::to_string(gpu.capability); }
+
+/// A chunk costs the same however few tokens it holds, so a handful go faster one by one.
+bool is_decoding(const Workload& workload) {
+  constexpr std::int64_t kHandful = 8;
+  return workload.T <= std::max(kHandful, workload.packed_sequences);
+}
+
+void check_options(const cuda::Options& options) {
+  const auto number = [](auto value) { return std::to_string(static_cast<int>(value)); };
+  if (options.checkpoint_level != 0 && options.checkpoint_level != 1) {
+    core::refuse("checkpoint_level", "0 or 1", number(options.checkpoint_level));
+  }
+  if (options.rung > Rung::portable) {
+    core::refuse("rung", "automatic, recurrent, portable or hopper", number(options.rung));
+  }
+  if (options.form > Form::parallel) {
+    core::refuse("form", "automatic, recurrent, chunked or parallel", number(options.form));
+  }
+}
+
+void check_gpu(const tile::Gpu& gpu) {
+  if (gpu.capability < kAmpere) {
+    throw std::runtime_error("the kernels need an sm_80 GPU or later, and this is " + name_of(gpu));
+  }
+  if (!gpu.has_portable_code) {
+    throw std::runtime_error(
+        "this build of chunkwise has no kernels for an " + name_of(gpu) +
+        " GPU: configure it with -DCHUNKWISE_GPUS=" + std::to_string(gpu.capability));
+  }
+}
+
+Form choose_form(const cuda::Options& options, const Workload& workload) {
+  const Form on_tensor_cores = workload.not_chunked ? Form::parallel : Form::chunked;
+  if (options.rung != Rung::automatic) {
+    return options.rung == Rung::recurrent ? Form::recurrent : on_tensor_cores;
+  }
+  const bool can_run =
+      workload.dtype != DType::float32 && !(workload.not_chunked && workload.not_parallel);
+  // With splitting off, the size of the batch must not choose how a sequence is rounded.
+  const bool decoding = options.split_sequences && is_decoding(workload) && !workload.not_chunked;
+  return can_run && !decoding ? on_tensor_cores : Form::recurrent;
+}
+
+Rung choose_rung(Form form, const tile::Gpu& gpu) {
+  if (form == Form::recurrent) return Rung::recurrent;
+  return gpu.has_hopper_code ? Rung::hopper : Rung::portable;
+}
+
+void check_tensor_cores_can_run(const cuda::Options& options, const Workload& workload,
+                                const tile::Gpu& gpu) {
+  const Form form = options.form;
+  if (workload.dtype == DType::float32) {
+    core::refuse("q", "bfloat16 or float16 for the " + std::string(name_of(options.rung)) + " rung",
+                 name_of(workload.dtype));
+  }
+  if (options.rung == Rung::hopper && !gpu.has_hopper_code) {
+    core::refuse("rung",
+                 gpu.capability == kHopper ? "one of this build, which lacks 90 in CHUNKWISE_GPUS"
+                                           : "one that an " + name_of(gpu) + " GPU can run",
+                 "hopper");
+  }
+  if (const char* why = form == Form::chunked ? workload.not_chunked : workload.not_parallel) {
+    core::refuse("form", "one that can run the call", std::string(name_of(form)) + ", " + why);
+  }
+  check_tokens(workload.B, workload.T);
+}
+
+void check_buffer(std::string_view name, const cuda::Buffer& buffer, std::size_t needed) {
+  if (needed == 0) return;
+  if (buffer.bytes < needed || !buffer.data) {
+    core::refuse(name, "at least " + std::to_string(needed) + " bytes, as plan() says",
+                 buffer.data ? std::to_string(buffer.bytes) : "a null pointer");
+  }
+  const auto excess = reinterpret_cast<std::uintptr_t>(buffer.data) % Arena::kAlignment;
+  if (excess != 0) {
+    core::refuse(name, "a pointer aligned to 256 bytes",
+                 "one " + std::to_string(excess) + " bytes past a boundary");
+  }
+}
+
+}  // namespace
+
+cuda::Options resolve(cuda::Options options, const Workload& workload, const tile::Gpu& gpu) {
+  check_options(options);
+  check_gpu(gpu);
+  if (options.form == Form::automatic) options.form = choose_form(options, workload);
+  if (options.rung == Rung::automatic) options.rung = choose_rung(options.form, gpu);
+  if ((options.rung == Rung::recurrent) != (options.form == Form::recurrent)) {
+    core::refuse("form", "one of the " + std::string(name_of(options.rung)) + " rung",
+                 name_of(options.form));
+  }
+  if (options.rung != Rung::recurrent) check_tensor_cores_can_run(options, workload, gpu);
+  return options;
+}
+
+cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
+                   const Prepare& backward) {
+  Arenas going;
+  Arenas returning;
+  forward(going);
+  backward(returning);
+  return {options.rung,           std::string(name_of(options.rung)) + ", " + kernel,
+          going.workspace.used(), returning.workspace.used(),
+          going.saved.used(),     options.form};
+}
+
+void execute(const Prepare& pass, const cuda::Resources& resources) {
+  Arenas needed;
+  pass(needed);
+  check_buffer("workspace", resources.workspace, needed.workspace.used());
+  check_buffer("saved", resources.saved, needed.saved.used());
+  Arenas lent{Arena(resources.workspace.data), Arena(resources.saved.data)};
+  pass(lent)(resources.stream);
+}
+
+void check_tokens(std::int64_t B, std::int64_t T) {
+  for (const std::int64_t extent : {B, T}) {
+    if (extent <= INT32_MAX - tile::kTile) continue;
+    core::refuse("q", "B and T below 2^31 - 64 for a chunked kernel", std::to_string(extent));
+  }
+}
+
+void check_blocks(std::int64_t blocks) {
+  if (blocks <= tile::kMaxBlocks) return;
+  core::refuse("v", "sequences and heads that fit one launch of 2^31 - 1 blocks",
+               "enough for " + std::to_string(blocks));
+}
+
+}  // namespace chunkwise::kernels

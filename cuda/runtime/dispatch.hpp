@@ -1,0 +1,43 @@
+// The steps that every operator's plan(), forward() and backward() share.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "chunkwise/cuda.hpp"
+#include "cuda/runtime/workspace.hpp"
+#include "cuda/tile/runtime.hpp"
+
+namespace chunkwise::kernels {
+
+/// What the choice of kernels depends on.
+struct Workload {
+  DType dtype;
+  std::int64_t B;
+  std::int64_t T;
+  std::int64_t packed_sequences;  ///< 0 for a dense batch.
+  const char* not_chunked;        ///< Why that form cannot run the call, or null if it can.
+  const char* not_parallel;
+};
+
+/// Checks the options, and replaces each `automatic` by a choice.
+cuda::Options resolve(cuda::Options options, const Workload& workload, const tile::Gpu& gpu);
+
+/// Lays a pass out in the arenas, and returns its kernels.
+using Prepare = std::function<Launches(Arenas&)>;
+
+/// The memory that the two passes ask for.
+cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
+                   const Prepare& backward);
+
+/// Runs a pass, unless a buffer is too small or misaligned.
+void execute(const Prepare& pass, const cuda::Resources& resources);
+
+/// Throws unless every chunk can be named in 32 bits, as the copy engine needs.
+void check_tokens(std::int64_t B, std::int64_t T);
+
+/// Throws unless one launch can have this many blocks.
+void check_blocks(std::int64_t blocks);
+
+}  // namespace chunkwise::kernels

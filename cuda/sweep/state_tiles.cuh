@@ -1,0 +1,77 @@
+// States in the registers of a warpgroup.
+//
+// They are held transposed, with a row for each value channel. A warp then owns whole columns of S,
+// which never mix, and S' is the left operand of every product that reads it.
+#pragma once
+
+#include "cuda/io/tensors.cuh"
+#include "cuda/tile/products.cuh"
+
+namespace chunkwise::kernels::inline CW_RUNG {
+
+/// Where an array of tiles lies in S', counted in tiles.
+struct StateWindow {
+  int value_tile;
+  int first_key_tile;
+
+  CW_DEVICE int k(int tile, int i) const { return (first_key_tile + tile) * kTile + column_of(i); }
+  CW_DEVICE int v(int i) const { return value_tile * kTile + row_of(i); }
+};
+
+/// Calls f(element, place in memory, whether it is inside the state) for a thread's elements.
+template <class Tile, int kCount, class Function>
+CW_DEVICE void visit_state(Tile (&S)[kCount], const State& state, StateWindow window,
+                           const Function& f) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int v = window.v(2 * half);
+    const int keys_left = v < state.V ? state.K - window.k(0, 0) : 0;
+    float* place = state.data + window.k(0, 0) * state.k_stride + v * state.v_stride;
+#pragma unroll
+    for (int j = 0; j < 8 * kCount; ++j) {
+      auto* pair = &S[j / 8].x[4 * (j % 8) + 2 * half];
+      f(pair[0], place, 8 * j < keys_left);
+      f(pair[1], place + state.k_stride, 8 * j + 1 < keys_left);
+      place += 8 * state.k_stride;
+    }
+  }
+}
+
+template <int kCount>
+CW_DEVICE void load_state(Accumulator (&S)[kCount], const State& state, StateWindow window) {
+#pragma unroll
+  for (int p = 0; p < kCount; ++p) S[p] = {};
+  if (!state.data) return;
+  visit_state(S, state, window, [](float& x, const float* place, bool inside) {
+    if (inside) x = *place;
+  });
+}
+
+template <int kCount>
+CW_DEVICE void store_state(const State& state, const Accumulator (&S)[kCount], StateWindow window) {
+  if (!state.data) return;
+  visit_state(S, state, window, [](float x, float* place, bool inside) {
+    if (inside) *place = x;
+  });
+}
+
+template <int kCount>
+CW_DEVICE void load_identity(Accumulator (&S)[kCount], StateWindow window) {
+#pragma unroll
+  for (int p = 0; p < kCount; ++p) {
+    S[p] = make_tile([&](int i) { return window.k(p, i) == window.v(i) ? 1.0f : 0.0f; });
+  }
+}
+
+/// sum = (Q S)'. There are registers for two rounded tiles at a time, or for one beside a state of
+/// four.
+template <class T, int kCount>
+CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount], const auto& Q) {
+#pragma unroll
+  for (int p = 0; p < kCount; ++p) {
+    multiply(sum, narrow<T>(S[p]), transposed(Q[p]), p > 0);
+    if (kCount > 3 || p % 2 == 1 || p + 1 == kCount) wait_for(sum);
+  }
+}
+
+}  // namespace chunkwise::kernels::inline CW_RUNG

@@ -1,0 +1,204 @@
+#include "harness/cases/case.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+#include "chunkwise/based.hpp"
+#include "core/checks.hpp"
+#include "harness/judge/stages.hpp"
+#include "harness/support/text.hpp"
+
+namespace chunkwise::harness {
+namespace {
+
+/// The member of Sizes that each Axis before N names.
+constexpr std::array kExtents{&Sizes::B, &Sizes::T, &Sizes::H, &Sizes::HV, &Sizes::K, &Sizes::V};
+
+std::int64_t extent(Axis axis, const Sizes& sizes, std::int64_t sequences) {
+  if (axis == Axis::N || axis == Axis::chunks) return sequences;
+  if (axis == Axis::offsets) return sequences + 1;
+  if (axis == Axis::F) return based_features(sizes.K);
+  if (axis == Axis::moments) return sizes.V + 1;
+  return sizes.*kExtents.at(static_cast<std::size_t>(axis));
+}
+
+bool belongs_to(Pass pass, Role role) {
+  return pass == Pass::forward ? role == Role::output
+                               : role == Role::incoming || role == Role::gradient;
+}
+
+[[noreturn]] void refuse_absent(const Operator& op, std::string_view name) {
+  throw std::invalid_argument(concat(name, ": ", op.name, " needs this tensor; it is absent"));
+}
+
+/// Each size comes from the first required input that has it.
+Sizes read_sizes(const Operator& op, const Shapes& shapes) {
+  Sizes sizes;
+  std::array<bool, kExtents.size()> known{};
+  for (const TensorSpec& spec : op.tensors) {
+    if (spec.role != Role::input || spec.is_optional()) continue;
+    if (!shapes.contains(spec.name)) refuse_absent(op, spec.name);
+    const Shape& shape = shapes.at(spec.name);
+    for (std::size_t i = 0; i < shape.size(); ++i) {
+      const auto axis = static_cast<std::size_t>(spec.axes[i]);
+      if (!std::exchange(known.at(axis), true)) sizes.*kExtents.at(axis) = shape[i];
+    }
+  }
+  if (!op.groups_heads()) sizes.HV = sizes.H;
+  return sizes;
+}
+
+}  // namespace
+
+const Tensor& Case::operator[](std::string_view name) const {
+  const auto found = tensors.find(name);
+  if (found == tensors.end()) refuse_absent(*op, name);
+  return found->second;
+}
+
+Tensor& Case::operator[](std::string_view name) {
+  return const_cast<Tensor&>(std::as_const(*this)[name]);
+}
+
+std::vector<Pass> passes_of(const Case& c) {
+  std::vector<Pass> passes;
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    const auto is_written = [&](const TensorSpec& spec) { return belongs_to(pass, spec.role); };
+    if (std::ranges::any_of(results_of(c), is_written)) passes.push_back(pass);
+  }
+  return passes;
+}
+
+std::vector<TensorSpec> results_of(const Case& c) {
+  std::vector<TensorSpec> results;
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (spec.is_result() && c.has(spec.name)) results.push_back(spec);
+  }
+  for (const TensorSpec& spec : c.op->stage_tensors) {
+    if (c.has(spec.name)) results.push_back(spec);
+  }
+  return results;
+}
+
+Case without(Pass pass, Case c) {
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (belongs_to(pass, spec.role)) c.tensors.erase(spec.name);
+  }
+  return c;
+}
+
+Sizes sizes_of(const Case& c) {
+  Shapes shapes;
+  for (const auto& [name, tensor] : c.tensors) {
+    if (c.op->find(name)) shapes[name] = tensor.shape();
+  }
+  return sizes_of(*c.op, c.settings, shapes);
+}
+
+Sizes sizes_of(const Operator& op, const Settings& settings, const Shapes& shapes) {
+  for (const auto& [name, shape] : shapes) {
+    const std::size_t rank = op.find(name)->axes.size();
+    if (shape.size() == rank) continue;
+    core::refuse(name, concat(rank, " dimensions"), "shape " + bracketed(shape));
+  }
+  const Sizes sizes = read_sizes(op, shapes);
+  const bool packed = shapes.contains("cu_seqlens");
+  const std::int64_t sequences = packed ? shapes.at("cu_seqlens")[0] - 1 : sizes.B;
+  if (sequences < 0) throw std::invalid_argument("cu_seqlens: expected an offset, got none");
+  // An empty q may claim any K, and Based's state has K^2 / 2 rows.
+  if (sizes.K > core::kMaxReferenceSize) {
+    core::refuse("q", concat("K from 1 to ", core::kMaxReferenceSize), concat(sizes.K));
+  }
+  for (const auto& [name, shape] : shapes) {
+    const TensorSpec& spec = *op.find(name);
+    const std::int64_t count = spec.axes[0] == Axis::chunks ? shape[0] : sequences;
+    const Shape expected = shape_of(spec, sizes, count, settings);
+    if (shape != expected) core::refuse(name, "shape " + bracketed(expected), bracketed(shape));
+  }
+  return sizes;
+}
+
+void check_finite(std::string_view name, const Tensor& input) {
+  for (std::int64_t i = 0; i < input.size(); ++i) {
+    if (std::isfinite(input[i])) continue;
+    core::refuse(name, "finite inputs", concat(input[i], " at element ", i));
+  }
+}
+
+std::vector<std::int64_t> offsets_of(const Case& c) {
+  if (!c.has("cu_seqlens")) return {};
+  const Tensor offsets = c["cu_seqlens"].as(DType::int64);
+  std::vector<std::int64_t> values(offsets.size());
+  std::ranges::copy(offsets.bytes(), std::as_writable_bytes(std::span(values)).begin());
+  return values;
+}
+
+std::int64_t sequence_count(const Case& c) {
+  return c.has("cu_seqlens") ? c["cu_seqlens"].size() - 1 : sizes_of(c).B;
+}
+
+std::vector<std::int64_t> sequence_lengths(const Sizes& sizes,
+                                           const std::vector<std::int64_t>& offsets) {
+  std::vector<std::int64_t> lengths(offsets.empty() ? sizes.B : 0, sizes.T);
+  for (std::size_t i = 1; i < offsets.size(); ++i) lengths.push_back(offsets[i] - offsets[i - 1]);
+  return lengths;
+}
+
+std::vector<std::int64_t> sequence_lengths(const Case& c) {
+  return sequence_lengths(sizes_of(c), offsets_of(c));
+}
+
+double scale_of(const Case& c) { return core::checked_scale(c.settings.scale, sizes_of(c).K); }
+
+Shape shape_of(const TensorSpec& spec, const Sizes& sizes, std::int64_t sequences,
+               const Settings& settings) {
+  Shape shape;
+  for (const Axis axis : spec.axes) {
+    shape.push_back(axis == Axis::C ? settings.chunk_size : extent(axis, sizes, sequences));
+  }
+  if (spec.kind == Kind::state && settings.state_v_first) {
+    std::reverse(shape.end() - 2, shape.end());
+  }
+  return shape;
+}
+
+double bytes_moved(const Case& c, Pass pass) {
+  double bytes = 0;
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (c.has(spec.name) && (spec.role == Role::input || belongs_to(pass, spec.role))) {
+      bytes += static_cast<double>(c[spec.name].bytes().size());
+    }
+  }
+  return bytes;
+}
+
+Call call_of(Case& c) {
+  Call call{.views = {}, .settings = c.settings};
+  for (auto& [name, tensor] : c.tensors) call.views[name] = tensor.view();
+  return call;
+}
+
+void run_reference(Case& c, const reference::Options& options) {
+  const Call call = call_of(c);
+  for (const Pass pass : passes_of(c)) c.op->run_reference(call, pass, options);
+  run_stages(c, options);
+}
+
+std::string describe(const Case& c) {
+  const auto [B, T, H, HV, K, V] = sizes_of(c);
+  std::string text = concat(c.op->name, " B=", B, " T=", T, " H=", H);
+  if (c.op->groups_heads()) text += concat(c.op->groups_queries() ? " HQ=" : " HV=", HV);
+  text += concat(" K=", K, " V=", V, " ", name_of(c["q"].dtype()));
+  if (c.has("cu_seqlens")) text += concat(" in ", sequence_count(c), " sequences");
+  if (c.settings.scale) text += concat(" scale=", *c.settings.scale);
+  for (const Flag& flag : kFlags) {
+    if (flag.is_default_in(c.settings)) continue;
+    text += concat(" ", flag.name, c.settings.*flag.member ? "" : "=false");
+  }
+  return text;
+}
+
+}  // namespace chunkwise::harness

@@ -1,0 +1,116 @@
+// Seeded cases, from ordinary inputs to the ones on which kernels of this family have broken.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/cases/case.hpp"
+
+namespace chunkwise::harness {
+
+/// How queries and keys, and IPLR's b, are drawn; for PaTH, w alone. Below, n is standard normal,
+/// and so is c, of which there is one for each head and tensor.
+enum class Keys : std::uint8_t {
+  random,     ///< n.
+  cosine_90,  ///< c + n / 3: any two have a cosine near 0.9.
+  cosine_99,  ///< c + n / 10.
+  equal,      ///< c.
+  tiny,       ///< n at length 1e-4, and zero at the second token.
+};
+
+/// How the log-decay g is drawn. Below, u is uniform in [0, 1). Retention's `log_decay` is drawn
+/// likewise, with a head in place of a token, except that under `mixed` it is absent.
+enum class Gate : std::uint8_t {
+  mixed,  ///< -u c, with c log-spaced from 1e-4 to 1 over the heads. PaTH: a decay in [0.95, 1).
+  zero,   ///< 0: nothing decays.
+  half_zero,  ///< 0 or -u, with equal odds.
+  faint,      ///< -u / 1000, so that the state lasts for thousands of tokens.
+  weak,       ///< A decay in [0.99, 1), so that the carried state matters.
+  steady,     ///< -1.5, which takes exp(-sum) past float32 within one chunk.
+  strong,     ///< Within 1 of -10.
+  spike,      ///< `weak`, but -2661 at the middle token.
+};
+
+/// The enumerators' names, in their order.
+inline constexpr std::array kKeysNames{"random", "cosine_90", "cosine_99", "equal", "tiny"};
+inline constexpr std::array kGateNames{"mixed", "zero",   "half_zero", "faint",
+                                       "weak",  "steady", "strong",    "spike"};
+
+inline std::string_view name_of(Keys keys) { return kKeysNames.at(static_cast<std::size_t>(keys)); }
+inline std::string_view name_of(Gate gate) { return kGateNames.at(static_cast<std::size_t>(gate)); }
+
+struct Interval {
+  double low;
+  double high;
+};
+
+/// As the upper end of beta's interval, it stands for the operator's own: 1, or for PaTH 2.
+inline constexpr double kOrdinaryBeta = std::numeric_limits<double>::infinity();
+
+/// The distribution of the inputs. The default is the ordinary one that speed is measured on.
+struct Regime {
+  Keys keys = Keys::random;
+  Interval beta{0, kOrdinaryBeta};  ///< beta is uniform in it, and so is IPLR's u.
+  Gate gate = Gate::mixed;
+  double incoming_scale = 1;  ///< Multiplies the incoming gradients.
+  bool skewed = false;  ///< Whether IPLR's a and b are far from parallel, and from unit length.
+};
+
+/// All that decides a case. The same recipe gives the same bits.
+struct Recipe {
+  Sizes sizes{};
+  std::vector<std::int64_t> offsets{};  ///< `cu_seqlens`, if not empty.
+  bool states = false;                  ///< Whether `h0`, `ht`, `dht` and `dh0` are present.
+  bool extras = false;                  ///< Whether `attn`, `z`, `dz` and PaTH's caches are.
+  Settings settings{};
+  Regime regime{};
+  DType dtype = DType::bfloat16;        ///< The working type.
+  std::optional<DType> scalar_dtype{};  ///< Of beta, z and attn. By default the working type.
+  std::optional<DType> gate_dtype{};    ///< Of g. By default that of a state.
+  DType offset_dtype = DType::int32;
+  std::uint64_t seed = 0;
+  bool gated = true;  ///< Whether PaTH has its optional g.
+};
+
+/// A case with its inputs and incoming gradients drawn, and its results NaN.
+Case generate(const Operator& op, Recipe recipe);
+
+/// The shapes that the case would have.
+Shapes shapes_of(const Operator& op, const Recipe& recipe);
+
+/// The offsets of sequences with these lengths.
+std::vector<std::int64_t> offsets_for(const std::vector<std::int64_t>& lengths);
+
+// For an operator's `draw_inputs`. Each fills `tensors[name]`, which is [B, T, heads, ...].
+
+/// Normal numbers with this standard deviation. The tensor may have any shape.
+void draw_normal(const Recipe& recipe, Tensors& tensors, const std::string& name, double deviation);
+
+/// q and k, of the regime's Keys.
+void draw_keys(const Recipe& recipe, Tensors& tensors, bool unit_length);
+
+/// Unit vectors, of the regime's Keys.
+void draw_directions(const Recipe& recipe, Tensors& tensors, const std::string& name);
+
+/// IPLR's b, of the regime's Keys and of unit length, and a = -u unit(b + 0.1 n), where u is drawn
+/// as beta is and n is a random unit vector. If the regime is skewed, 0.1 becomes 0.5, and then b
+/// is multiplied and a divided by a length that is log-uniform in [1/4, 4].
+void draw_low_rank(const Recipe& recipe, Tensors& tensors);
+
+/// Scalars that are uniform in the regime's interval for beta.
+void draw_beta(const Recipe& recipe, Tensors& tensors, const std::string& name);
+
+/// Log-decays of the regime's Gate. With `least_decay`, Gate::mixed is a decay that is uniform
+/// between that and 1.
+void draw_gate(const Recipe& recipe, Tensors& tensors, const std::string& name,
+               std::optional<double> least_decay = {});
+
+/// The same for a tensor [heads].
+void draw_head_decays(const Recipe& recipe, Tensors& tensors, const std::string& name);
+
+}  // namespace chunkwise::harness

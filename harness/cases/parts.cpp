@@ -1,0 +1,82 @@
+#include "harness/cases/parts.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/retention.hpp"
+
+namespace chunkwise::harness {
+namespace {
+
+struct Range {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+/// The case with each tensor narrowed along whichever of the axes it has.
+Case take(const Case& c, const std::map<Axis, Range>& ranges) {
+  Case part{.op = c.op, .settings = c.settings, .origin = c.origin};
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (!c.has(spec.name)) continue;
+    ConstView view = c[spec.name].view();
+    for (int i = 0; i < view.rank; ++i) {
+      if (const auto range = ranges.find(spec.axes[i]); range != ranges.end()) {
+        view = slice(view, i, range->second.begin, range->second.end);
+      }
+    }
+    part.tensors.emplace(spec.name, view);
+  }
+  return part;
+}
+
+}  // namespace
+
+Case take_sequence(const Case& c, std::int64_t sequence) {
+  const Range one{sequence, sequence + 1};
+  if (!c.has("cu_seqlens")) return take(c, {{Axis::B, one}, {Axis::N, one}});
+
+  const std::vector<std::int64_t> offsets = offsets_of(c);
+  Case part = take(c, {{Axis::T, {offsets.at(one.begin), offsets.at(one.end)}}, {Axis::N, one}});
+  part.tensors.erase("cu_seqlens");
+  return part;
+}
+
+Case take_longest_sequence(const Case& c) {
+  const std::vector<std::int64_t> lengths = sequence_lengths(c);
+  return take_sequence(c, std::ranges::max_element(lengths) - lengths.begin());
+}
+
+Case take_key_head(const Case& c, std::int64_t head) {
+  const Sizes sizes = sizes_of(c);
+  const std::int64_t group = sizes.HV / sizes.H;
+  Case part =
+      take(c, {{Axis::H, {head, head + 1}}, {Axis::HV, {head * group, (head + 1) * group}}});
+  if (c.op->find("log_decay") &&
+      !c.has("log_decay")) {  // The default depends on the head's number.
+    (part.tensors["log_decay"] = Tensor(DType::float64, {1})).set(0, core::retnet_log_decay(head));
+  }
+  return part;
+}
+
+Case take_tokens(const Case& c, std::int64_t begin, std::int64_t end) {
+  return take(c, {{Axis::T, {begin, end}}});
+}
+
+Case take_first_outputs(const Case& c, std::int64_t tokens) {
+  Case part = without(Pass::backward, take_tokens(c, 0, std::min(tokens, sizes_of(c).T)));
+  for (const TensorSpec& spec : results_of(part)) {
+    if (spec.name != "o") part.tensors.erase(spec.name);
+  }
+  return part;
+}
+
+void put_tokens(const Case& part, std::int64_t batch, std::int64_t begin, Case& whole) {
+  const std::int64_t end = begin + sizes_of(part).T;
+  for (const TensorSpec& spec : results_of(part)) {
+    if (spec.axes[1] != Axis::T || !whole.has(spec.name)) continue;
+    const View item = slice(whole[spec.name].view(), 0, batch, batch + 1);
+    copy(part[spec.name].view(), slice(item, 1, begin, end));
+  }
+}
+
+}  // namespace chunkwise::harness

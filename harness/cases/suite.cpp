@@ -1,0 +1,237 @@
+#include "harness/cases/suite.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "harness/support/text.hpp"
+
+namespace chunkwise::harness {
+namespace {
+
+/// The lengths around the edges of chunks and tiles.
+constexpr auto kLengths = std::to_array<std::int64_t>({1, 15, 17, 63, 64, 65, 111, 127, 192});
+
+/// At exactly 1, a faulty inverse can be right by luck.
+constexpr auto kHardBetas = std::to_array<double>({0.99, 1.99});
+
+constexpr std::array kCorrelatedKeys{Keys::cosine_90, Keys::cosine_99, Keys::equal};
+
+/// Collects the trials for one operator. Each group adds those that the operator can take.
+class Suite {
+ public:
+  Suite(const Operator& op, const SuiteOptions& options) : op_(op), options_(options) {}
+
+  std::vector<Trial> trials() const { return trials_; }
+
+  void add_lengths() {
+    add("ordinary", 150).sizes.B = 2;
+    Recipe& plain = add("plain", 150);
+    plain.states = plain.gated = false;
+    for (const std::int64_t T : kLengths) add(concat("length_", T), T).regime.gate = Gate::weak;
+    if (op_.has_state()) return;
+    // Attention over a long past is cut into blocks of some hundred tokens.
+    for (const std::int64_t T : {511, 513, 1025}) add(concat("length_", T), T);
+  }
+
+  void add_keys() {
+    if (!op_.has_beta()) return;
+    for (const Keys keys : kCorrelatedKeys) {
+      for (const double beta : kHardBetas) {
+        add(concat("keys_", name_of(keys), "_beta_", beta), 150).regime = {
+            keys, {beta, beta}, Gate::weak};
+      }
+    }
+    if (op_.find("a")) add("skewed", 150).regime.skewed = true;
+  }
+
+  void add_gates() {
+    if (!op_.has_gate()) return;
+    for (const Gate gate : {Gate::zero, Gate::half_zero, Gate::faint, Gate::strong, Gate::spike}) {
+      add(concat("gate_", name_of(gate)), 150).regime.gate = gate;
+    }
+    add("gate_steady", 63).regime.gate = Gate::steady;
+    add("lone_token", 1).states = false;
+  }
+
+  void add_packing() {
+    add_packed("packed", {0, 64, 65, 200, 263});
+    add_packed("packed_with_padding", {0, 70, 100}).sizes.T = 130;
+    for (const std::vector<std::int64_t>& offsets :
+         {std::vector<std::int64_t>{0, 0, 5}, {0, 5, 5, 9}, {0, 5, 5}, {0, 0}}) {
+      std::string name = "offsets";
+      for (const std::int64_t offset : offsets) name += concat("_", offset);
+      add_packed(name, offsets).states = false;
+      if (op_.has_state() && options_.states) add_packed(name + "_h0", offsets);
+    }
+  }
+
+  void add_heads() {
+    if (op_.groups_heads()) add("grouped_heads", 70).sizes.HV = 4;
+    if (!op_.find("log_decay")) return;
+    Sizes& sizes = add("32_heads", 300).sizes;
+    sizes.H = sizes.HV = 32;
+  }
+
+  void add_head_sizes() {
+    if (options_.K || options_.V) return;
+    for (const std::int64_t K : {1, 8, 48, 60, 100}) {
+      if (K <= op_.kernels.max_chunked_K) add(concat("k", K), 70).sizes.K = K;
+    }
+    for (const auto& [K, V] : {std::pair(32, 64), {64, 32}, {96, 128}, {16, 8}}) {
+      if (K > op_.kernels.max_chunked_K) continue;
+      Sizes& sizes = add(concat("k", K, "_v", V), op_.has_state() ? 150 : 600).sizes;
+      sizes.K = K;
+      sizes.V = V;
+    }
+  }
+
+  void add_options() {
+    add("scale", 70).settings.scale = 0.37;
+    if (std::ranges::any_of(op_.tensors, &TensorSpec::is_extra)) add("extras", 70).extras = true;
+    if (op_.has_flag("use_norm")) add("unnormalized", 70).settings.use_norm = false;
+    if (op_.has_flag("use_qk_l2norm")) {
+      add("l2norm", 70).settings.use_qk_l2norm = true;
+      Recipe& tiny = add("l2norm_tiny_keys", 70);
+      tiny.settings.use_qk_l2norm = true;
+      tiny.regime.keys = Keys::tiny;
+    }
+    if (!options_.backward || options_.dtype == DType::float16) return;
+    add("small_gradients", 130).regime.incoming_scale = 0x1p-20;
+    add("large_gradients", 130).regime.incoming_scale = 0x1p10;
+  }
+
+  /// One more than a grid's second and third axes can hold. Small heads keep the files small.
+  void add_65536_heads() {
+    constexpr std::int64_t kSequences = 32768;
+    std::vector<std::int64_t> offsets(kSequences + 1);
+    std::iota(offsets.begin(), offsets.end(), 0);
+    const auto shrink = [&](Recipe& recipe) {
+      recipe.states = trials_.back().backward = false;
+      recipe.sizes.K = options_.K.value_or(4);
+      recipe.sizes.V = options_.V.value_or(4);
+    };
+    add("65536_heads", 1).sizes.B = kSequences;
+    shrink(trials_.back().recipe);
+    shrink(add_packed("65536_heads_packed", offsets));
+  }
+
+  /// Every combination of keys, beta and gate, at lengths that rotate so that each length meets
+  /// each kind of keys, each beta and each gate.
+  void add_crossing() {
+    constexpr std::size_t kWanted = 96;
+    std::vector<Regime> regimes;
+    for (const Keys keys : {Keys::random, Keys::cosine_90, Keys::cosine_99, Keys::equal}) {
+      regimes.push_back({.keys = keys});
+      for (const double beta : kHardBetas) {
+        if (op_.has_beta()) regimes.push_back({keys, {beta, beta}});
+      }
+    }
+    const std::size_t gates = op_.has_gate() ? kGateNames.size() : 1;
+    const std::size_t each = op_.has_gate() ? kWanted / gates / regimes.size() : kLengths.size();
+    for (std::size_t gate = 0; gate < gates; ++gate) {
+      for (std::size_t i = 0; i < regimes.size() * each; ++i) {
+        Regime regime = regimes[i / each];
+        regime.gate = static_cast<Gate>(gate);
+        const std::int64_t T = kLengths[(i + gate) % kLengths.size()];
+        add(concat("cross_", label_of(regime), "_t", T), T).regime = regime;
+      }
+    }
+  }
+
+  /// A step that takes a float32 beta and keeps a float32 state has no excuse to round either.
+  void add_decode_steps() {
+    for (const Gate gate : {Gate::mixed, Gate::weak, Gate::strong}) {
+      if (!op_.has_gate() && gate != Gate::mixed) continue;
+      Recipe& step = add(op_.has_gate() ? concat("step_gate_", name_of(gate)) : "step", 1);
+      step.sizes.B = 3;
+      step.regime.gate = gate;
+      trials_.back().backward = false;
+      if (options_.dtype == DType::float64) continue;
+      trials_.back().precision = step.scalar_dtype = DType::float32;
+    }
+  }
+
+ private:
+  std::string label_of(const Regime& regime) const {
+    std::string label(name_of(regime.keys));
+    if (regime.beta.low > 0) label += concat("_beta_", regime.beta.low);
+    return op_.has_gate() ? concat(label, "_gate_", name_of(regime.gate)) : label;
+  }
+
+  /// Adds an ordinary trial, and returns its recipe to be changed. Each has a seed of its own.
+  Recipe& add(const std::string& name, std::int64_t T) {
+    Trial& trial = trials_.emplace_back(ordinary_trial(op_, options_, T));
+    trial.name = name;
+    trial.recipe.seed = 1000 * options_.seed + trials_.size();
+    return trial.recipe;
+  }
+
+  Recipe& add_packed(const std::string& name, const std::vector<std::int64_t>& offsets) {
+    add(name, 0).regime.gate = Gate::weak;
+    return (trials_.back() = packed(trials_.back(), offsets)).recipe;
+  }
+
+  const Operator& op_;
+  SuiteOptions options_;
+  std::vector<Trial> trials_;
+};
+
+}  // namespace
+
+std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteOptions& options) {
+  Suite suite(op, options);
+  if (name == "decode") {
+    if (!op.has_state()) {
+      throw std::invalid_argument(
+          concat("suite: decode needs a state, and ", op.name, " has none"));
+    }
+    if (!options.states) throw std::invalid_argument("suite: decode cannot do without states");
+    suite.add_decode_steps();
+    return suite.trials();
+  }
+  if (name != "quick" && name != "hard") {
+    throw std::invalid_argument(
+        concat("suite: expected quick, hard or decode, got \"", printable(name), "\""));
+  }
+  suite.add_lengths();
+  suite.add_keys();
+  suite.add_gates();
+  suite.add_packing();
+  suite.add_heads();
+  suite.add_head_sizes();
+  suite.add_options();
+  if (name == "hard") {
+    suite.add_65536_heads();
+    suite.add_crossing();
+  }
+  return suite.trials();
+}
+
+Trial ordinary_trial(const Operator& op, const SuiteOptions& options, std::int64_t T) {
+  constexpr std::int64_t kHeadSize = 64;
+  const Sizes sizes{.T = T,
+                    .H = 2,
+                    .HV = 2,
+                    .K = options.K.value_or(std::min(kHeadSize, op.typical.K)),
+                    .V = options.V.value_or(kHeadSize)};
+  return {.recipe = {.sizes = sizes,
+                     .states = op.has_state() && options.states,
+                     .dtype = options.dtype,
+                     .seed = options.seed},
+          .backward = options.backward};
+}
+
+Trial packed(Trial trial, std::vector<std::int64_t> offsets) {
+  trial.recipe.sizes.B = 1;
+  trial.recipe.sizes.T = offsets.back();
+  trial.recipe.offsets = std::move(offsets);
+  return trial;
+}
+
+Case generate(const Operator& op, const Trial& trial) {
+  Case c = generate(op, trial.recipe);
+  return trial.backward ? std::move(c) : without(Pass::backward, std::move(c));
+}
+
+}  // namespace chunkwise::harness

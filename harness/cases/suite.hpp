@@ -1,0 +1,44 @@
+// Named suites of hard cases. docs/hard-cases.md says which fault each is for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/cases/generate.hpp"
+
+namespace chunkwise::harness {
+
+/// One case of a suite.
+struct Trial {
+  std::string name{};  ///< It is unique in its suite, and fit for a file's name.
+  Recipe recipe{};
+  bool backward = true;
+  std::optional<DType> precision{};  ///< To judge it at, if not the working type.
+};
+
+/// What a kernel is built for.
+struct SuiteOptions {
+  DType dtype = DType::bfloat16;
+  std::optional<std::int64_t> K{};  ///< If either is given, no case has other head sizes.
+  std::optional<std::int64_t> V{};
+  bool backward = true;
+  bool states = true;
+  std::uint64_t seed = 0;
+};
+
+/// The trials of "quick", "hard" or "decode". Throws std::invalid_argument at any other name.
+std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteOptions& options);
+
+/// An ordinary trial of two heads, with states if the operator and the kernel have them.
+Trial ordinary_trial(const Operator& op, const SuiteOptions& options, std::int64_t T);
+
+/// The trial on packed sequences, in as many tokens as the offsets cover.
+Trial packed(Trial trial, std::vector<std::int64_t> offsets);
+
+/// The trial's case, with its results NaN.
+Case generate(const Operator& op, const Trial& trial);
+
+}  // namespace chunkwise::harness

@@ -1,0 +1,55 @@
+// The right answer to a case, and how far other results lie from it.
+#pragma once
+
+#include <string_view>
+
+#include "harness/cases/case.hpp"
+#include "harness/judge/rows.hpp"
+
+namespace chunkwise::harness {
+
+/// The case with every result that its passes must write, and the optional ones that it has, all
+/// NaN. A result that is absent from `c` is float64.
+Case blank_copy(const Case& c);
+
+/// ||a - b||. It is NaN or infinite if any element is.
+double distance(const Tensor& a, const Tensor& b);
+
+/// The float64 reference's results on a case's inputs as they are stored.
+class Truth {
+ public:
+  explicit Truth(const Case& c);
+
+  const Tensor& operator[](std::string_view name) const { return exact_[name]; }
+
+  /// ||result - truth||, relative to the yardstick.
+  double error_of(std::string_view name, const Tensor& result) const {
+    return distance(result, exact_[name]) / yardstick(name, result);
+  }
+
+  /// ||truth||, or where the truth is zero or cancels, the size of the terms that cancel. Either
+  /// scales with the inputs, down to the smallest normal number of the result's type.
+  double yardstick(std::string_view name, const Tensor& result) const;
+
+  /// The same for each row: the longest row of the truth among its neighbours, or where that says
+  /// nothing of the terms that made the row, an average row.
+  RowValues row_yardsticks(const TensorSpec& spec, const Tensor& result, DType precision) const;
+
+  /// Whether the result is all zeros, though its type could hold some of a truth that is not.
+  bool is_lost_in(std::string_view name, const Tensor& result) const;
+
+ private:
+  /// ||truth||, and the size of the terms that cancel if they do, or else 0.
+  struct Size {
+    double norm;
+    double cancelled;
+  };
+
+  double size_of_products() const;
+  double size_of_terms(const TensorSpec& result, double products) const;
+
+  Case exact_;
+  ByName<Size> sizes_;
+};
+
+}  // namespace chunkwise::harness

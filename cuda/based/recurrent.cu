@@ -150,8 +150,8 @@ Launches backward(const Call& call, Arenas& arenas) {
   const Expansion expansion(call, arenas.workspace);
   const Tokens d_values = expansion.take(arenas.workspace, call.shape.V + 1);
   const Tokens d_phi = expansion.take(arenas.workspace, expansion.phi_q.width);
-  const Staged dq = Staged::in_float32(arenas.workspace, call.dq);
-  const Staged dk = Staged::in_float32(arenas.workspace, call.dk);
+  const AlignedCopy dq = AlignedCopy::in_float32(arenas.workspace, call.dq);
+  const AlignedCopy dk = AlignedCopy::in_float32(arenas.workspace, call.dk);
 
   return [=](void* stream) {
     const Tokens& values = expansion.values;

@@ -11,7 +11,7 @@ struct Call : CommonCall {
   bool normalize;
   Tokens beta, g, dbeta, dg;
 
-  /// q or k if it is normalized, for Staged::copy_out().
+  /// q or k if it is normalized, for AlignedCopy::copy_out().
   Tokens raw(const Tokens& tensor) const { return normalize ? tensor : Tokens{}; }
 
   /// The same call for `count` of the key heads, and their value heads.

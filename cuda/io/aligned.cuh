@@ -10,34 +10,34 @@
 namespace chunkwise::kernels::inline CW_RUNG {
 
 /// The caller's tensor itself where that will do, and otherwise a stand-in in the workspace.
-class Staged {
+class AlignedCopy {
  public:
-  Staged() = default;
+  AlignedCopy() = default;
 
-  /// For a ChunkMap, which needs aligned rows. A result may be written as `parts` heads for
+  /// For a TileLoader, which needs aligned rows. A result may be written as `parts` heads for
   /// each of its own, which copy_out() sums.
-  static Staged vectors(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
-    if (parts == 1 && ChunkMap::fits(given)) return as_it_is(given);
+  static AlignedCopy vectors(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
+    if (parts == 1 && TileLoader::fits(given)) return as_it_is(given);
     const std::int64_t padded = round_up(given.width, 8);
     return {given, take_tokens(arena, given, given.heads * parts, padded, given.dtype), true};
   }
 
-  static Staged as_it_is(const Tokens& given) { return {given, given, false}; }
+  static AlignedCopy as_it_is(const Tokens& given) { return {given, given, false}; }
 
   /// For a result with one number a token, in `parts` of float32.
-  static Staged scalars(Arena& arena, const Tokens& given, std::int64_t parts) {
+  static AlignedCopy scalars(Arena& arena, const Tokens& given, std::int64_t parts) {
     return parts == 1 ? as_it_is(given) : in_float32(arena, given, parts);
   }
 
   /// For a result that a kernel adds up in memory.
-  static Staged in_float32(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
+  static AlignedCopy in_float32(Arena& arena, const Tokens& given, std::int64_t parts = 1) {
     const std::int64_t heads = given.heads * parts;
     return {given, take_tokens(arena, given, heads, given.width, DType::float32), true};
   }
 
   const Tokens& given() const { return given_; }
   const Tokens& tensor() const { return usable_; }
-  ChunkMap map() const { return ChunkMap(usable_); }
+  TileLoader map() const { return TileLoader(usable_); }
 
   void copy_in(void* stream) const {
     if (stands_in_) gather(usable_, given_, {}, stream);
@@ -49,7 +49,7 @@ class Staged {
   }
 
  private:
-  Staged(const Tokens& given, const Tokens& usable, bool stands_in)
+  AlignedCopy(const Tokens& given, const Tokens& usable, bool stands_in)
       : given_(given), usable_(usable), stands_in_(stands_in) {}
 
   Tokens given_;
@@ -57,31 +57,31 @@ class Staged {
   bool stands_in_ = false;
 };
 
-/// A call's vectors, staged for ChunkMaps. A pass has only those that it uses.
-struct StagedVectors {
-  Staged q, k, v;
-  Staged o{};
-  Staged d_o{}, dq{}, dk{}, dv{};
+/// A call's vectors, staged for TileLoaders. A pass has only those that it uses.
+struct AlignedVectors {
+  AlignedCopy q, k, v;
+  AlignedCopy o{};
+  AlignedCopy d_o{}, dq{}, dk{}, dv{};
   bool is_backward = false;
 
-  static StagedVectors inputs(Arena& arena, const CommonCall& call) {
-    return {Staged::vectors(arena, call.q), Staged::vectors(arena, call.k),
-            Staged::vectors(arena, call.v)};
+  static AlignedVectors inputs(Arena& arena, const CommonCall& call) {
+    return {AlignedCopy::vectors(arena, call.q), AlignedCopy::vectors(arena, call.k),
+            AlignedCopy::vectors(arena, call.v)};
   }
 
-  static StagedVectors forward(Arena& arena, const CommonCall& call, std::int64_t o_parts = 1) {
-    StagedVectors all = inputs(arena, call);
-    all.o = Staged::vectors(arena, call.o, o_parts);
+  static AlignedVectors forward(Arena& arena, const CommonCall& call, std::int64_t o_parts = 1) {
+    AlignedVectors all = inputs(arena, call);
+    all.o = AlignedCopy::vectors(arena, call.o, o_parts);
     return all;
   }
 
-  static StagedVectors backward(Arena& arena, const CommonCall& call, std::int64_t key_parts = 1,
-                                std::int64_t value_parts = 1) {
-    StagedVectors all = inputs(arena, call);
-    all.d_o = Staged::vectors(arena, call.d_o);
-    all.dq = Staged::vectors(arena, call.dq, key_parts);
-    all.dk = Staged::vectors(arena, call.dk, key_parts);
-    all.dv = Staged::vectors(arena, call.dv, value_parts);
+  static AlignedVectors backward(Arena& arena, const CommonCall& call, std::int64_t key_parts = 1,
+                                 std::int64_t value_parts = 1) {
+    AlignedVectors all = inputs(arena, call);
+    all.d_o = AlignedCopy::vectors(arena, call.d_o);
+    all.dq = AlignedCopy::vectors(arena, call.dq, key_parts);
+    all.dk = AlignedCopy::vectors(arena, call.dk, key_parts);
+    all.dv = AlignedCopy::vectors(arena, call.dv, value_parts);
     all.is_backward = true;
     return all;
   }
@@ -99,7 +99,7 @@ struct StagedVectors {
   }
 
   void copy_in(void* stream) const {
-    for (const Staged* input : {&q, &k, &v, &d_o}) input->copy_in(stream);
+    for (const AlignedCopy* input : {&q, &k, &v, &d_o}) input->copy_in(stream);
   }
 
   /// Also ends the pass with finish_results(), on these results, up to three others, and the state
@@ -107,7 +107,7 @@ struct StagedVectors {
   template <class... Others>
   void copy_out(const CommonCall& call, void* stream, const Others&... others) const {
     static_assert(sizeof...(others) <= 3);
-    for (const Staged* result : {&o, &dq, &dk, &dv}) result->copy_out(stream);
+    for (const AlignedCopy* result : {&o, &dq, &dk, &dv}) result->copy_out(stream);
     finish_results(call.sequences, {o.given(), dq.given(), dk.given(), dv.given(), others...},
                    is_backward ? call.dh0 : call.ht, call.shape.HV, stream);
   }

@@ -1,10 +1,10 @@
 // Moves tiles between global and shared memory. Each rung has these names:
 //
-//     ChunkMap         a token tensor, whose chunks load() and store()
+//     TileLoader         a token tensor, whose chunks load() and store()
 //     fetch()          loads a run of bytes as it is
-//     Loader           the loads of a block that is one warpgroup
-//     is_feeder()      whether this lane of a feeding warp is one of the kFeeders that load
-//     report_loads()   a feeder's arrival at the barrier of the loads that it has started
+//     SerialProducer           the loads of a block that is one warpgroup
+//     is_producer()      whether this lane of a feeding warp is one of the kProducerLanes that load
+//     report_loads()   a producer's arrival at the barrier of the loads that it has started
 //     is_storer()      whether this thread takes part in its warpgroup's stores
 #pragma once
 

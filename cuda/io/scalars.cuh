@@ -21,7 +21,7 @@ struct ScalarsInFlight {
   }
 
   /// Waits for them. Tokens past the chunk's end read as zero.
-  CW_DEVICE Pair land(const Tokens& tensor, const ChunkRows& rows) const {
+  CW_DEVICE Pair wait(const Tokens& tensor, const ChunkRows& rows) const {
     const auto value = [&](int e) {
       const float decoded = tensor.decode(elements[e]);
       return 2 * lane() + e < rows.count ? decoded : 0.0f;
@@ -31,7 +31,7 @@ struct ScalarsInFlight {
 };
 
 CW_DEVICE Pair read_scalars(const Tokens& tensor, const ChunkRows& rows, int head) {
-  return ScalarsInFlight::from(tensor, rows, head).land(tensor, rows);
+  return ScalarsInFlight::from(tensor, rows, head).wait(tensor, rows);
 }
 
 /// The same, for a tensor that stands for `otherwise` if it is absent.

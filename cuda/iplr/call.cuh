@@ -26,7 +26,7 @@ struct Call : CommonCall {
 enum class Order : std::uint8_t { forwards, lagging, backwards };
 
 /// How a sweep goes.
-struct Way {
+struct Direction {
   Order order;
   bool solves;
   float scale;
@@ -40,7 +40,7 @@ struct Way {
 struct Roles {
   Tokens query, key, value, a, b, u, out;
   States start, finish;
-  Way way;
+  Direction direction;
 };
 
 /// (I1), (I2)

@@ -42,7 +42,7 @@ struct Recurrent {
     const std::int64_t n = block_index() / column_blocks / heads;
     const Place whole{sequences.at(n), block_index() / column_blocks % heads,
                       block_index() % column_blocks * kBlockColumns};
-    const bool backwards = sweep.way.backwards();
+    const bool backwards = sweep.direction.backwards();
     Window& window = shared.window;
     Columns<kRows> S;
 
@@ -55,7 +55,7 @@ struct Recurrent {
       for (int t = 0; t < tokens; ++t) step(window, backwards ? tokens - 1 - t : t, S);
       sync_block();  // Every warp's results are in the window.
       window.value.store(sweep.out, place, add);
-      if (sweep.way.solves) window.u.store(sweep.u, place);
+      if (sweep.direction.solves) window.u.store(sweep.u, place);
     }
     S.store(sweep.finish.at(n, whole.head), whole.first_column, shared.buffer);
   }
@@ -67,21 +67,21 @@ struct Recurrent {
       const auto load_one = [&](Vectors& vectors, const Tokens& tensor, float factor) {
         load_vector(vectors[t], tensor, place.row(tensor, t), false, factor);
       };
-      load_one(window.query, sweep.query, sweep.way.out_scale());
-      load_one(window.key, sweep.key, sweep.way.value_scale());
+      load_one(window.query, sweep.query, sweep.direction.out_scale());
+      load_one(window.key, sweep.key, sweep.direction.value_scale());
       load_one(window.a, sweep.a, 1);
       load_one(window.b, sweep.b, 1);
     }
     window.value.load(sweep.value, place);
-    if (!sweep.way.solves) window.u.load(sweep.u, place);
+    if (!sweep.direction.solves) window.u.load(sweep.u, place);
     sync_block();  // The window is whole.
   }
 
   CW_DEVICE void step(Window& window, int t, Columns<kRows>& S) const {
-    const Order order = sweep.way.order;
+    const Order order = sweep.direction.order;
     const Four value = window.value.own(t);
     if (order == Order::backwards) S.write(window.key[t], value);
-    const Four u = sweep.way.solves ? S.read(window.a[t]) : window.u.own(t);
+    const Four u = sweep.direction.solves ? S.read(window.a[t]) : window.u.own(t);
     const auto read = [&] {
       if (sweep.out.width > 0) window.value.replace(t, S.read(window.query[t]));  // (I2)
     };
@@ -90,7 +90,7 @@ struct Recurrent {
     if (order != Order::backwards) S.write(window.key[t], value);  // (I1)
     S.write(window.b[t], u);
     if (order == Order::forwards) read();
-    if (sweep.way.solves) window.u.replace(t, u);
+    if (sweep.direction.solves) window.u.replace(t, u);
   }
 };
 
@@ -127,8 +127,9 @@ Launches backward(const Call& call, Arenas& arenas) {
   std::vector<Launches> readers;
   for (Roles roles : reading_sweeps(call, U, Z)) {
     workspace = for_each_result;
-    const Staged out = call.shape.V > kLargestKey ? Staged::in_float32(workspace, roles.out)
-                                                  : Staged::as_it_is(roles.out);
+    const AlignedCopy out = call.shape.V > kLargestKey
+                                ? AlignedCopy::in_float32(workspace, roles.out)
+                                : AlignedCopy::as_it_is(roles.out);
     roles.out = out.tensor();
     readers.emplace_back([roles, out, sequences = call.sequences](void* stream) {
       sweep(roles, sequences, stream);

@@ -6,9 +6,9 @@
 
 #include "cuda/io/scalars.cuh"
 #include "cuda/tile/launch.cuh"
+#include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/products.cuh"
 #include "cuda/tile/range.cuh"
-#include "cuda/tile/ring.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::linear::inline CW_RUNG {
@@ -18,7 +18,7 @@ constexpr int kOutTiles = 2;
 
 /// A tensor, and how many tiles wide it is.
 struct Tiled {
-  ChunkMap map;
+  TileLoader map;
   int tiles;
 
   explicit Tiled(const Tokens& tensor)
@@ -73,8 +73,8 @@ struct Parallel {
     SharedTile<T> stream[kSlots][1];
     Later later[2];  ///< A warp may be one chunk ahead of another.
     Vector z, dO_dot_O;
-    Ring<1> own_ring;
-    Ring<kSlots> ring;
+    BarrierPipeline<1> own_pipeline;
+    BarrierPipeline<kSlots> pipeline;
     Rows rows;
   };
 
@@ -85,16 +85,16 @@ struct Parallel {
   CW_DEVICE void run(Shared& shared) const {
     if (thread_index() == 0) {
       shared.rows = find_rows();
-      shared.own_ring.init(kFeeders, 1);
-      shared.ring.init(kFeeders, kGroup);
+      shared.own_pipeline.init(kProducerLanes, 1);
+      shared.pipeline.init(kProducerLanes, kGroup);
     }
     sync_block();
     const Rows& rows = shared.rows;
     if (rows.chunk < 0 || rows.chunk >= rows.segment.chunks()) return;
     if (group_index() == 0) {
       sum.weight == Weight::numerator ? find_numerator(shared, rows) : compute(shared, rows);
-    } else if (is_feeder()) {
-      feed(shared, rows);
+    } else if (is_producer()) {
+      produce(shared, rows);
     }
   }
 
@@ -118,23 +118,23 @@ struct Parallel {
     return smaller(kOutTiles, value.tiles - kOutTiles * rows.slice);
   }
 
-  CW_DEVICE void feed(Shared& shared, const Rows& rows) const {
+  CW_DEVICE void produce(Shared& shared, const Rows& rows) const {
     for (int i = 0; i < query.tiles + left.tiles; ++i) {
       const bool is_query = i < query.tiles;
       (is_query ? query : left)
           .map.load(shared.own[i], rows_of(rows.segment, rows.chunk), rows.head,
-                    is_query ? i : i - query.tiles, shared.own_ring.landing(0));
+                    is_query ? i : i - query.tiles, shared.own_pipeline.full_barrier(0));
     }
-    report_loads(shared.own_ring.landing(0));
+    report_loads(shared.own_pipeline.full_barrier(0));
 
     int item = 0;
     for (int other = first_other(rows); other <= last_other(rows); ++other) {
       const auto send = [&](const Tiled& tensor, int first, int count) {
         for (int i = first; i < first + count; ++i, ++item) {
-          shared.ring.wait_free(item);
-          tensor.map.load(shared.stream[shared.ring.slot(item)], rows_of(rows.segment, other),
-                          rows.head, i, shared.ring.landing(item));
-          report_loads(shared.ring.landing(item));
+          shared.pipeline.wait_free(item);
+          tensor.map.load(shared.stream[shared.pipeline.slot(item)], rows_of(rows.segment, other),
+                          rows.head, i, shared.pipeline.full_barrier(item));
+          report_loads(shared.pipeline.full_barrier(item));
         }
       };
       send(key, 0, key.tiles);
@@ -149,7 +149,7 @@ struct Parallel {
     Accumulator O[kOutTiles] = {};
     RowSums z;
     int item = 0;
-    shared.own_ring.wait_full(0);
+    shared.own_pipeline.wait_full(0);
     for (int other = first_other(rows); other <= last_other(rows); ++other) {
       Accumulator W = sum.scale * dot_rows(shared, 0, query.tiles, item);
       const int apart = kTile * (rows.chunk - other);  // Token i less token j, at row = column.
@@ -168,7 +168,7 @@ struct Parallel {
       } else {
         W = slope(W, shared, rows, other, item);
       }
-      if (other == rows.chunk) W = sum.backwards ? upper(W) : low(W);
+      if (other == rows.chunk) W = sum.backwards ? upper(W) : lower(W);
       z.add(W);
 
       // The tensor cores round their sums towards zero, so they add up only one chunk's terms.
@@ -189,10 +189,10 @@ struct Parallel {
     LongRowSums z;
     LongRowSums dO_dot_O;
     int item = 0;
-    shared.own_ring.wait_full(0);
+    shared.own_pipeline.wait_full(0);
     for (int other = 0; other <= rows.chunk; ++other) {
       Accumulator P = taylor(sum.scale * dot_rows(shared, 0, query.tiles, item));
-      if (other == rows.chunk) P = low(P);
+      if (other == rows.chunk) P = lower(P);
       z.add(P);
       dO_dot_O.add(P * dot_rows(shared, query.tiles, left.tiles, item));
     }
@@ -212,15 +212,15 @@ struct Parallel {
   template <class Factor>
   CW_DEVICE static void add_next(Accumulator& total, const Factor& factor, bool transpose,
                                  Shared& shared, int& item) {
-    shared.ring.wait_full(item);
-    const SharedTile<T>& next = shared.stream[shared.ring.slot(item)][0];
+    shared.pipeline.wait_full(item);
+    const SharedTile<T>& next = shared.stream[shared.pipeline.slot(item)][0];
     if (transpose) {
       multiply_add(total, factor, transposed(next));
     } else {
       multiply_add(total, factor, next);
     }
     wait_for(total);
-    shared.ring.release(item++);
+    shared.pipeline.release(item++);
   }
 
   /// The dot products of the rows of `count` own tiles and as many from the stream.

@@ -26,7 +26,7 @@ enum class Weight : std::uint8_t {
 inline constexpr float kNormalizerEpsilon = 1e-6f;
 
 struct ParallelSum {
-  Tokens query, key, value, out;  ///< All must fit a ChunkMap.
+  Tokens query, key, value, out;  ///< All must fit a TileLoader.
   bool backwards;                 ///< Whether j runs over the later tokens.
   Weight weight;
   Sequences sequences;

@@ -20,7 +20,7 @@ struct Token {
 };
 
 /// Up to 32 tokens of a sequence, from token `first` of it on.
-struct Task {
+struct Work {
   Span span;
   std::int64_t first, head, key_head;
 
@@ -78,25 +78,25 @@ struct Walk {
     return sequences.count > 0 ? sequences.chunk_numbers(kWarp) * heads : 0;
   }
 
-  /// Calls f(Task) for this block's share of a tensor's tokens and heads.
+  /// Calls f(Work) for this block's share of a tensor's tokens and heads.
   template <class Function>
-  CW_DEVICE void for_each_task(std::int64_t tasks, std::int64_t heads, const Function& f) const {
+  CW_DEVICE void for_each_work(std::int64_t tasks, std::int64_t heads, const Function& f) const {
     for (std::int64_t i = block_index(); i < tasks; i += block_count()) {
       const std::int64_t n = sequences.sequence_of_chunk<kWarp>(i / heads);
       const std::int64_t first = kWarp * (i / heads - sequences.first_chunk<kWarp>(n));
-      const Task task{sequences.at(n), first, i % heads, i % heads / (heads / k.heads)};
-      if (first >= 0 && first < task.span.tokens) f(task);
+      const Work work{sequences.at(n), first, i % heads, i % heads / (heads / k.heads)};
+      if (first >= 0 && first < work.span.tokens) f(work);
     }
   }
 
-  CW_DEVICE void meet(Token& token, const Task& task, std::int64_t s) const {
+  CW_DEVICE void meet(Token& token, const Work& work, std::int64_t s) const {
     sync_warp();
-    task.read(token.k, k, s, task.key_head);
-    task.read(token.w, w, s, task.key_head);
-    task.read(token.v, v, s, task.key_head);
+    work.read(token.k, k, s, work.key_head);
+    work.read(token.w, w, s, work.key_head);
+    work.read(token.v, v, s, work.key_head);
     if (lane() == 0) {
-      token.beta = beta.get(task.row(beta, s, task.key_head));
-      token.g = g.data ? g.get(task.row(g, s, task.head)) : 0.0f;
+      token.beta = beta.get(work.row(beta, s, work.key_head));
+      token.g = g.data ? g.get(work.row(g, s, work.head)) : 0.0f;
     }
     sync_warp();
   }
@@ -127,21 +127,21 @@ struct Forward : Walk {
   std::int64_t count;
 
   CW_DEVICE void run(Shared& shared) const {
-    for_each_task(count, q.heads, [&](const Task& task) {
+    for_each_work(count, q.heads, [&](const Work& work) {
       Line& sum = shared.o[lane()];
-      task.read(shared.x, q);
+      work.read(shared.x, q);
       for (int c = 0; c < V; ++c) sum[c] = 0;
       double G = 0;
       RunningSoftmax softmax;
-      for (std::int64_t s = task.last(); s >= 0; --s) {
-        meet(shared.token, task, s);
-        if (s > task.own()) continue;
+      for (std::int64_t s = work.last(); s >= 0; --s) {
+        meet(shared.token, work, s);
+        if (s > work.own()) continue;
         const auto [fade, weight] = softmax.add(take_logit(shared.x[lane()], G, shared.token));
         blend(sum, fade, weight, shared.token.v, V);
         reflect(shared.x[lane()], shared.token);
       }
       for (int c = 0; c < V; ++c) sum[c] /= softmax.sum;
-      task.write(o, shared.o);
+      work.write(o, shared.o);
     });
   }
 };
@@ -157,13 +157,13 @@ struct KeyCache : Walk {
   std::int64_t count;
 
   CW_DEVICE void run(Shared& shared) const {
-    for_each_task(count, k.heads, [&](const Task& task) {
-      task.read(shared.x, k);
-      for (std::int64_t s = task.first + 1; s < task.span.tokens; ++s) {
-        meet(shared.token, task, s);
-        if (task.own() >= 0 && s > task.own()) reflect(shared.x[lane()], shared.token);
+    for_each_work(count, k.heads, [&](const Work& work) {
+      work.read(shared.x, k);
+      for (std::int64_t s = work.first + 1; s < work.span.tokens; ++s) {
+        meet(shared.token, work, s);
+        if (work.own() >= 0 && s > work.own()) reflect(shared.x[lane()], shared.token);
       }
-      task.write(cache, shared.x);
+      work.write(cache, shared.x);
     });
   }
 };
@@ -197,7 +197,7 @@ struct Backward : Walk {
 
   CW_DEVICE void run(Shared& shared) const {
     if (!deterministic) {
-      for_each_task(count, q.heads, [&](const Task& task) { visit(shared, task); });
+      for_each_work(count, q.heads, [&](const Work& work) { visit(shared, work); });
       return;
     }
     const std::int64_t group = q.heads / k.heads;
@@ -209,22 +209,22 @@ struct Backward : Walk {
     }
   }
 
-  CW_DEVICE void visit(Shared& shared, const Task& task) const {
+  CW_DEVICE void visit(Shared& shared, const Work& work) const {
     Line& x = shared.x[lane()];
     Line& y = shared.y[lane()];
     const Token& token = shared.token;
     Footprint* const trail = trails + block_index() * sequences.T * kWarp + lane();
-    task.read(shared.x, q);
-    task.read(shared.d_o, d_o);
+    work.read(shared.x, q);
+    work.read(shared.d_o, d_o);
 
     double G = 0;
     RunningSoftmax softmax;
     // Where one key has nearly all the weight, do'v - do'o cancels, so these two are in float64.
     double delta = 0;  // do'o
     double weights = 0;
-    for (std::int64_t s = task.last(); s >= 0; --s) {
-      meet(shared.token, task, s);
-      if (s > task.own()) continue;
+    for (std::int64_t s = work.last(); s >= 0; --s) {
+      meet(shared.token, work, s);
+      if (s > work.own()) continue;
       const float logit = take_logit(x, G, token);
       const auto [fade, weight] = softmax.add(logit);
       delta = fade * delta + double{weight} * dot(shared.d_o[lane()], token.v, V);
@@ -235,9 +235,9 @@ struct Backward : Walk {
 
     for (int c = 0; c < K; ++c) y[c] = 0;
     Share share{};
-    for (std::int64_t s = 0; s <= task.last(); ++s) {
-      meet(shared.token, task, s);
-      if (s <= task.own()) {
+    for (std::int64_t s = 0; s <= work.last(); ++s) {
+      meet(shared.token, work, s);
+      if (s <= work.own()) {
         share.d_gate += share.d_logit;  // g_s is in the logits of all earlier keys.
         const Footprint footprint = trail[s * kWarp];
         share.w_x = footprint.w_x;
@@ -248,26 +248,26 @@ struct Backward : Walk {
         share.d_logit = scale * share.p * excess;  // (P4)
         shared.shares[lane()] = share;
       }
-      add_shares(shared, task, s);
-      if (s > task.own()) continue;
+      add_shares(shared, work, s);
+      if (s > work.own()) continue;
       blend(y, 1, -token.beta * share.w_y, token.w, K);
       blend(y, 1, share.d_logit, token.k, K);
     }
-    task.write(dq, shared.y);
+    work.write(dq, shared.y);
   }
 
   /// Adds up token s's gradients over the queries that see it. Now a lane takes a column.
-  CW_DEVICE void add_shares(const Shared& shared, const Task& task, std::int64_t s) const {
+  CW_DEVICE void add_shares(const Shared& shared, const Work& work, std::int64_t s) const {
     const auto add = [&](const Tokens& tensor, std::int64_t head, const auto& term) {
       for (int c = lane(); c < tensor.width; c += kWarp) {
         float sum = 0;
-        for (int i = larger<std::int64_t>(s - task.first, 0); i < task.count(); ++i) {
+        for (int i = larger<std::int64_t>(s - work.first, 0); i < work.count(); ++i) {
           sum += term(shared.shares[i], i, c);
         }
-        add_to(static_cast<float*>(tensor.data) + task.row(tensor, s, head) + c, sum);
+        add_to(static_cast<float*>(tensor.data) + work.row(tensor, s, head) + c, sum);
       }
     };
-    const std::int64_t head = task.key_head;
+    const std::int64_t head = work.key_head;
     sync_warp();
     add(dk, head, [&](const Share& a, int i, int c) { return a.d_logit * shared.x[i][c]; });
     add(dv, head, [&](const Share& a, int i, int c) { return a.p * shared.d_o[i][c]; });
@@ -275,7 +275,7 @@ struct Backward : Walk {
       return -shared.token.beta * (a.w_x * shared.y[i][c] + a.w_y * shared.x[i][c]);
     });
     add(dbeta, head, [](const Share& a, int, int) { return -a.w_x * a.w_y; });
-    add(dg, task.head, [](const Share& a, int, int) { return a.d_gate; });
+    add(dg, work.head, [](const Share& a, int, int) { return a.d_gate; });
     sync_warp();
   }
 };
@@ -298,21 +298,21 @@ Launches backward(const Call& call, Arenas& arenas) {
   const std::int64_t tasks = walk.tasks(call.shape.HV);
   const std::int64_t blocks = std::min<std::int64_t>(tasks, Walk::kBlocksPerSm * call.gpu.sms);
   auto* const trails = workspace.take<Backward::Footprint>(blocks * call.shape.T * kWarp);
-  const Staged dk = Staged::in_float32(workspace, call.dk);
-  const Staged dv = Staged::in_float32(workspace, call.dv);
-  const Staged dw = Staged::in_float32(workspace, call.dw);
-  const Staged dbeta = Staged::in_float32(workspace, call.dbeta);
-  const Staged dg = Staged::in_float32(workspace, call.dg);
+  const AlignedCopy dk = AlignedCopy::in_float32(workspace, call.dk);
+  const AlignedCopy dv = AlignedCopy::in_float32(workspace, call.dv);
+  const AlignedCopy dw = AlignedCopy::in_float32(workspace, call.dw);
+  const AlignedCopy dbeta = AlignedCopy::in_float32(workspace, call.dbeta);
+  const AlignedCopy dg = AlignedCopy::in_float32(workspace, call.dg);
 
   return [=](void* stream) {
-    for (const Staged* sums : {&dk, &dv, &dw, &dbeta, &dg}) {
+    for (const AlignedCopy* sums : {&dk, &dv, &dw, &dbeta, &dg}) {
       const Tokens& dense = sums->tensor();
       fill_with_zeros(dense.data, dense.batches * dense.batch_stride * sizeof(float), stream);
     }
     launch(Backward{walk, call.d_o, call.dq, dk.tensor(), dv.tensor(), dw.tensor(), dbeta.tensor(),
                     dg.tensor(), trails, tasks, call.options.deterministic},
            blocks, stream);
-    for (const Staged* sums : {&dk, &dv, &dw, &dbeta, &dg}) sums->copy_out(stream);
+    for (const AlignedCopy* sums : {&dk, &dv, &dw, &dbeta, &dg}) sums->copy_out(stream);
     finish_backward(call, stream, call.dw, call.dbeta, call.dg);
   };
 }

@@ -26,7 +26,7 @@ struct Call : CommonCall {
   }
 };
 
-/// The forward pass is one sweep. `t` has the tensors, as Tokens or Staged, under their names.
+/// The forward pass is one sweep. `t` has the tensors, as Tokens or AlignedCopy, under their names.
 template <class Tensors>
 auto output_sweep(const Tensors& t, const Call& call) {
   return Roles<decltype(t.q)>{t.q, t.k, t.v, t.o, call.h0, call.ht, false};

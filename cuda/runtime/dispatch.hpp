@@ -34,7 +34,7 @@ cuda::Plan measure(const cuda::Options& options, const std::string& kernel, cons
 /// Runs a pass, unless a buffer is too small or misaligned.
 void execute(const Prepare& pass, const cuda::Resources& resources);
 
-/// Throws unless every chunk can be named in 32 bits, as the copy engine needs.
+/// Throws unless every chunk can be named in 32 bits, as TMA needs.
 void check_tokens(std::int64_t B, std::int64_t T);
 
 /// Throws unless one launch can have this many blocks.

@@ -12,14 +12,14 @@
 namespace chunkwise::kernels {
 
 /// One block's work.
-struct Task {
+struct Work {
   Segment segment;
   int head;
   int key_head;
   int slice;
 };
 
-struct Grid {
+struct Scheduler {
   Split split;
   int heads;           ///< Value heads.
   int heads_per_key;   ///< How many of them share a key head.
@@ -34,36 +34,36 @@ struct Grid {
   }
 
   /// Blocks that read the same q and k are neighbours, so that they meet in the L2 cache.
-  CW_DEVICE Task task() const {
+  CW_DEVICE Work work() const {
     const int head = block_index() / slices % heads;
     return {split.segment(block_index() / slices / heads), head, head / heads_per_key,
             block_index() % slices};
   }
 
-  CW_DEVICE int chunk_at(const Task& task, int step) const {
-    return carries.backward ? task.segment.chunk_from_end(step) : step;
+  CW_DEVICE int chunk_at(const Work& work, int step) const {
+    return carries.backward ? work.segment.chunk_from_end(step) : step;
   }
 
-  CW_DEVICE ChunkRows rows_at(const Task& task, int step) const {
-    return rows_of(task.segment, chunk_at(task, step));
+  CW_DEVICE ChunkRows rows_at(const Work& work, int step) const {
+    return rows_of(work.segment, chunk_at(work, step));
   }
 
-  CW_DEVICE State first_state(const Task& task) const {
-    return summarize ? State{} : carries.start_of(task.segment, task.head);
+  CW_DEVICE State first_state(const Work& work) const {
+    return summarize ? State{} : carries.start_of(work.segment, work.head);
   }
 
-  CW_DEVICE State last_state(const Task& task) const {
-    return summarize ? carries.linked.at(task.segment.slot, task.head)
-                     : carries.finish_of(task.segment, task.head);
+  CW_DEVICE State last_state(const Work& work) const {
+    return summarize ? carries.linked.at(work.segment.slot, work.head)
+                     : carries.finish_of(work.segment, work.head);
   }
 };
 
 /// Finds the block's task and leaves it in shared memory, where it takes no registers. Returns
 /// whether there is any work in it.
-CW_DEVICE bool take_task(const Grid& grid, Task& task) {
-  if (thread_index() == 0) task = grid.task();
+CW_DEVICE bool take_work(const Scheduler& scheduler, Work& work) {
+  if (thread_index() == 0) work = scheduler.work();
   sync_block();
-  return task.segment.exists();
+  return work.segment.exists();
 }
 
 /// The call's split, if each head takes `slices` blocks. Throws if those are too many to launch.
@@ -76,7 +76,7 @@ inline Split split_of(const CommonCall& call, std::int64_t slices) {
   return split;
 }
 
-inline Grid grid_of(const CommonCall& call, const Split& split, std::int64_t slices) {
+inline Scheduler scheduler_of(const CommonCall& call, const Split& split, std::int64_t slices) {
   return {split, static_cast<int>(call.shape.HV), static_cast<int>(call.group()),
           static_cast<int>(slices)};
 }

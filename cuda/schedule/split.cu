@@ -61,8 +61,8 @@ struct LinkSegments {
   /// Row k of Phi S + Psi. The sum goes in runs, so that all threads have a share of it. (D16)
   CW_DEVICE static Row apply(const State& Phi, Shared& shared, Row sum, int k) {
     const int runs = (Phi.K + kRun - 1) / kRun;
-    for (int task = thread_index(); task < runs * Phi.K; task += kThreads) {
-      shared.terms[task] = run_of(Phi, shared, task % Phi.K, task / Phi.K * kRun);
+    for (int item = thread_index(); item < runs * Phi.K; item += kThreads) {
+      shared.terms[item] = run_of(Phi, shared, item % Phi.K, item / Phi.K * kRun);
     }
     sync_block();  // The terms are whole, and the state has been read.
     for (int run = 0; run < runs && k < Phi.K; ++run) {

@@ -40,29 +40,30 @@ void with_kernel_shape(DType dtype, BlockShape shape, const Function& f) {
 /// A summary has extra slices past the last value channel. Those find columns of Phi: they start
 /// from the identity, and their values load as zeros.
 struct StatePart {
-  const Grid& grid;
-  const Task& task;
+  const Scheduler& scheduler;
+  const Work& work;
   int value_tiles;  ///< In the block.
   int tile;         ///< Which of them.
 
-  CW_DEVICE bool finds_phi() const { return task.slice >= grid.slices - grid.phi_slices; }
+  CW_DEVICE bool finds_phi() const { return work.slice >= scheduler.slices - scheduler.phi_slices; }
 
   template <int kKeyTiles>
   CW_DEVICE StateWindow window() const {
-    const int slice = task.slice - (finds_phi() ? grid.slices - grid.phi_slices : 0);
-    return {slice / grid.key_slices * value_tiles + tile, slice % grid.key_slices * kKeyTiles};
+    const int slice = work.slice - (finds_phi() ? scheduler.slices - scheduler.phi_slices : 0);
+    return {slice / scheduler.key_slices * value_tiles + tile,
+            slice % scheduler.key_slices * kKeyTiles};
   }
 
   template <int kKeyTiles>
   CW_DEVICE void load(Accumulator (&S)[kKeyTiles]) const {
     if (finds_phi()) return load_identity(S, window<kKeyTiles>());
-    load_state(S, grid.first_state(task), window<kKeyTiles>());
+    load_state(S, scheduler.first_state(work), window<kKeyTiles>());
   }
 
   template <int kKeyTiles>
   CW_DEVICE void store(const Accumulator (&S)[kKeyTiles]) const {
-    const State last = finds_phi() ? grid.carries.transitions.at(task.segment.slot, task.head)
-                                   : grid.last_state(task);
+    const State last = finds_phi() ? scheduler.carries.transitions.at(work.segment.slot, work.head)
+                                   : scheduler.last_state(work);
     store_state(last, S, window<kKeyTiles>());
   }
 };

@@ -14,7 +14,7 @@
 
 namespace chunkwise::tile {
 
-// __grid_constant__ leaves the arguments where the copy engine can read a TensorMap among them.
+// __grid_constant__ leaves the arguments where TMA can read a TensorMap among them.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, Kernel::kBlocksPerSm)
     kernel_entry(const __grid_constant__ Kernel kernel) {

@@ -19,7 +19,7 @@ CW_DEVICE Pair top_unit(Pair peaks) { return unit_of(0x1p-14f * peaks); }
 /// Those of this thread's two rows of a tile, or of several tiles side by side.
 template <class Tiles>
 CW_DEVICE Pair top_units_of_rows(const Tiles& tiles) {
-  return top_unit(row_peaks(own_peaks(tiles)));
+  return top_unit(row_max_abs(own_max_abs(tiles)));
 }
 
 /// A tile rounded to T, with a unit for each row. A product that has it on the left comes out in

@@ -113,7 +113,7 @@ CW_DEVICE Accumulator operator*(const Accumulator& tile, const Vector& factors) 
 constexpr int past_diagonal(int i) { return 8 * (i / 4) + i % 2 - 8 * (i / 2 % 2); }
 
 /// A triangle, with or without the diagonal. The rest is dropped even if it is not finite.
-CW_DEVICE Accumulator lower(const Accumulator& tile, bool with_diagonal, float rest = 0) {
+CW_DEVICE Accumulator lower(const Accumulator& tile, bool with_diagonal = true, float rest = 0) {
   const int reach = row_of(0) - column_of(0) + (with_diagonal ? 1 : 0);
   return make_tile([&](int i) { return past_diagonal(i) < reach ? tile.x[i] : rest; });
 }
@@ -129,9 +129,8 @@ CW_DEVICE Accumulator taylor(const Accumulator& tile, float factor = 1) {
   return make_tile([&](int i) { return 1 + tile.x[i] * (factor + half_square * tile.x[i]); });
 }
 
-CW_DEVICE Accumulator low(const Accumulator& tile) { return lower(tile, true); }
-CW_DEVICE Accumulator strictly_low(const Accumulator& tile) { return lower(tile, false); }
-CW_DEVICE Accumulator strictly_up(const Accumulator& tile) { return upper(tile, false); }
+CW_DEVICE Accumulator strict_lower(const Accumulator& tile) { return lower(tile, false); }
+CW_DEVICE Accumulator strict_upper(const Accumulator& tile) { return upper(tile, false); }
 
 /// The entries of the diagonal in this thread's two rows.
 CW_DEVICE Pair diagonal_of(const Accumulator& tile) {

@@ -67,7 +67,7 @@ struct Barrier {
   std::uint64_t state;
 };
 
-/// What the copy engine (TMA) knows of a tensor with five dimensions. Only the driver can read it.
+/// What TMA knows of a tensor with five dimensions. Only the driver can read it.
 struct alignas(64) TensorMap {
   std::uint64_t opaque[16];
 };

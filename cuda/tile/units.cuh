@@ -43,7 +43,7 @@ CW_DEVICE void store_own_rows(Vector& numbers, Pair own) {
 }
 
 /// The largest magnitudes among this thread's own elements, and `others`. NaN is passed over.
-CW_DEVICE Pair own_peaks(const Accumulator& tile, Pair others = {}) {
+CW_DEVICE Pair own_max_abs(const Accumulator& tile, Pair others = {}) {
   for_each_element([&](int i) {
     float& peak = i / 2 % 2 == 0 ? others.first : others.second;
     peak = std::fmax(peak, std::abs(tile.x[i]));
@@ -52,24 +52,24 @@ CW_DEVICE Pair own_peaks(const Accumulator& tile, Pair others = {}) {
 }
 
 template <int kCount>
-CW_DEVICE Pair own_peaks(const Accumulator (&tiles)[kCount]) {
+CW_DEVICE Pair own_max_abs(const Accumulator (&tiles)[kCount]) {
   Pair peaks{};
-  unrolled<kCount>([&](int c) { peaks = own_peaks(tiles[c], peaks); });
+  unrolled<kCount>([&](int c) { peaks = own_max_abs(tiles[c], peaks); });
   return peaks;
 }
 
 /// From each thread's own peaks to those of its whole rows, which four lanes share.
-CW_DEVICE Pair row_peaks(Pair own) {
+CW_DEVICE Pair row_max_abs(Pair own) {
   return {max_of_lanes<4>(own.first), max_of_lanes<4>(own.second)};
 }
 
 /// Where the four warps of a warpgroup compare their peaks, in shared memory.
-struct alignas(16) WarpPeaks {
+struct alignas(16) WarpMaxAbs {
   float of_warp[4];
 };
 
 /// The largest of a warpgroup's peaks. The group must synchronize before `shared` is used again.
-CW_DEVICE float group_peak(Pair own, WarpPeaks& shared) {
+CW_DEVICE float group_max_abs(Pair own, WarpMaxAbs& shared) {
   float peak = max_of_lanes(std::fmax(own.first, own.second));
   if (lane() == 0) shared.of_warp[warp_in_group()] = peak;
   sync_group();  // All four are there.

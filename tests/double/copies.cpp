@@ -53,11 +53,11 @@ void for_each_in_box(const TensorMap& map, const Coordinates& c, const Function&
   }
 }
 
-void start_load(void* shared, int bytes, Barrier& landed, std::function<void()> copy) {
+void start_load(void* shared, int bytes, Barrier& full, std::function<void()> copy) {
   std::memset(shared, 0xff, bytes);
-  host_double::defer([bytes, &landed, copy = std::move(copy)] {
+  host_double::defer([bytes, &full, copy = std::move(copy)] {
     copy();
-    update(landed, 0, -bytes);
+    update(full, 0, -bytes);
   });
 }
 
@@ -79,7 +79,7 @@ Pieces& own_pieces() {
   return of_thread[thread_index()];
 }
 
-void land(const Pieces& pieces) {
+void wait(const Pieces& pieces) {
   for (const auto& [to, from] : pieces) *to = from ? *from : Piece{};
 }
 
@@ -93,12 +93,12 @@ void load_piece(Piece& shared, const Piece* global, bool inside) {
   own_pieces().emplace_back(&shared, inside ? global : nullptr);
 }
 
-void wait_for_pieces() { land(std::exchange(own_pieces(), {})); }
+void wait_for_pieces() { wait(std::exchange(own_pieces(), {})); }
 
-void arrive_after_pieces(Barrier& landed) {
-  host_double::defer([&landed, pieces = std::exchange(own_pieces(), {})] {
-    land(pieces);
-    arrive(landed);
+void arrive_after_pieces(Barrier& full) {
+  host_double::defer([&full, pieces = std::exchange(own_pieces(), {})] {
+    wait(pieces);
+    arrive(full);
   });
 }
 
@@ -126,8 +126,8 @@ TensorMap make_tensor_map(const MapLayout& layout) {
   return map;
 }
 
-void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed) {
-  start_load(tile, sizeof(SharedTile<bf16>), landed, [tile, &map, c] {
+void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full) {
+  start_load(tile, sizeof(SharedTile<bf16>), full, [tile, &map, c] {
     for_each_in_box(map, c, [tile](int i, const std::uint16_t* element) {
       static_cast<std::uint16_t*>(tile)[i] = element ? *element : 0;
     });
@@ -142,8 +142,8 @@ void store_box(const TensorMap& map, const Coordinates& c, const void* tile) {
   });
 }
 
-void load_bytes(void* shared, const void* global, int bytes, Barrier& landed) {
-  start_load(shared, bytes, landed, [=] { std::memcpy(shared, global, bytes); });
+void load_bytes(void* shared, const void* global, int bytes, Barrier& full) {
+  start_load(shared, bytes, full, [=] { std::memcpy(shared, global, bytes); });
 }
 
 void store_bytes(void* global, const void* shared, int bytes) {

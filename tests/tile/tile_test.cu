@@ -13,8 +13,8 @@
 #include "cuda/io/copies.cuh"
 #include "cuda/tile/inverse.cuh"
 #include "cuda/tile/launch.cuh"
+#include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/products.cuh"
-#include "cuda/tile/ring.cuh"
 #include "cuda/tile/sums.cuh"
 #include "harness/gpu/runtime.hpp"
 
@@ -231,21 +231,21 @@ struct CopyKernel {
   static constexpr int kBlocksPerSm = 1;
   struct Shared {
     SharedTile<bf16> tiles[1];
-    Ring<1> ring;
+    BarrierPipeline<1> pipeline;
   };
 
-  kernels::ChunkMap from, to;
+  kernels::TileLoader from, to;
   kernels::ChunkRows rows;
   float* seen;
 
   CW_DEVICE void run(Shared& shared) const {
-    if (thread_index() == 0) shared.ring.init(kernels::kFeeders, 1);
+    if (thread_index() == 0) shared.pipeline.init(kernels::kProducerLanes, 1);
     sync_block();
-    if (warp_role() == 0 && kernels::is_feeder()) {
-      from.load(shared.tiles, rows, 0, 0, shared.ring.landing(0));
-      kernels::report_loads(shared.ring.landing(0));
+    if (warp_role() == 0 && kernels::is_producer()) {
+      from.load(shared.tiles, rows, 0, 0, shared.pipeline.full_barrier(0));
+      kernels::report_loads(shared.pipeline.full_barrier(0));
     }
-    shared.ring.wait_full(0);
+    shared.pipeline.wait_full(0);
     const Accumulator tile = widen(load(shared.tiles[0]));
     for_each_element([&](int i) { seen[kTile * row_of(i) + column_of(i)] = tile.x[i]; });
     if (kernels::is_storer()) {
@@ -295,7 +295,7 @@ struct TallyKernel {
     add_to(&tally->fixed, -(std::int64_t{1} << 40));
     add_to(&tally->sum, 0.5f);
     raise_to(&tally->largest, static_cast<float>(lane() * block_index()));
-    add_to(&tally->sum_of_tickets, static_cast<float>(take_ticket(&tally->tickets)));
+    add_to(&tally->sum_of_tickets, static_cast<float>(fetch_and_increment(&tally->tickets)));
   }
 };
 
@@ -372,14 +372,14 @@ TEST_CASE("in two terms of bf16, the inverse may pass the range of fp16") {
   CHECK(is_near(probe<WideInverse>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
 }
 
-TEST_CASE("a ChunkMap moves a chunk's own rows and columns, and pads with zeros") {
+TEST_CASE("a TileLoader moves a chunk's own rows and columns, and pads with zeros") {
   constexpr int kTokens = 100;
   constexpr int kWidth = 40;
   std::vector<std::uint16_t> source(kTokens * kWidth);
   for (int e = 0; e < kTokens * kWidth; ++e) source[e] = core::to_bfloat16(e % 251 + 1);
   const auto map_of = [](const Lent<std::uint16_t>& tensor) {
     const View view = dense_view(tensor.data(), DType::bfloat16, {1, kTokens, 1, kWidth});
-    return kernels::ChunkMap(kernels::tokens_of(view));
+    return kernels::TileLoader(kernels::tokens_of(view));
   };
 
   for (const kernels::ChunkRows rows : {kernels::ChunkRows{0, 0, 64}, {0, 0, 1}, {0, 77, 23}}) {

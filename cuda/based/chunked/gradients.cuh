@@ -2,12 +2,12 @@
 // the others y.
 //
 //                +--> featurizers -- Y --> carrier -- gradient of x's features --+
-//     feeder ----+                                                               +--> chainers
+//     producer ----+                                                               +--> chainers
 //                +--> scorer ------------- the rest of dx -----------------------+
 //
 // The carrier holds the state with a row for each feature, because here the product that reads it
 // sums over its columns. One warp has the extra column, and hands it to the scorer. The chainers
-// add the two parts of dx, and leave it in x's place for the feeder. For dq the state is centred
+// add the two parts of dx, and leave it in x's place for the producer. For dq the state is centred
 // (centre.cuh). The labels are those of docs/based.md.
 #pragma once
 
@@ -15,8 +15,8 @@
 #include "cuda/based/chunked/moments.cuh"
 #include "cuda/parallel/sum.cuh"
 #include "cuda/tile/products.cuh"
+#include "cuda/tile/serial.cuh"
 #include "cuda/tile/sums.cuh"
-#include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
@@ -57,26 +57,30 @@ struct GradientMemory {
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
   Centre centre;
-  Relay<kStages> input_ring;
-  Relay<kFeatureSlots> feature_ring;
-  Relay<kFeatureSlots> result_ring;
-  Task task;
+  Pipeline<kStages> input_pipeline;
+  Pipeline<kFeatureSlots> feature_pipeline;
+  Pipeline<kFeatureSlots> result_pipeline;
+  Work work;
 };
 
 template <class T, bool kBackwards>
 struct GradientRoles {
   const GradientSweep& sweep;
-  const Task& task;
+  const Work& work;
   GradientMemory<T>& memory;
 
-  CW_DEVICE int steps() const { return task.segment.chunks(); }
-  CW_DEVICE auto& stage_at(int step) const { return memory.stages[memory.input_ring.slot(step)]; }
-  CW_DEVICE auto& extras_at(int step) const { return memory.extras[memory.input_ring.slot(step)]; }
+  CW_DEVICE int steps() const { return work.segment.chunks(); }
+  CW_DEVICE auto& stage_at(int step) const {
+    return memory.stages[memory.input_pipeline.slot(step)];
+  }
+  CW_DEVICE auto& extras_at(int step) const {
+    return memory.extras[memory.input_pipeline.slot(step)];
+  }
   CW_DEVICE auto& results_at(int step) const {
-    return memory.results[memory.result_ring.slot(step)];
+    return memory.results[memory.result_pipeline.slot(step)];
   }
   CW_DEVICE float& Y_unit_at(int step) const {
-    return memory.Y_units[memory.feature_ring.slot(step)];
+    return memory.Y_units[memory.feature_pipeline.slot(step)];
   }
 
   /// Without the division by z nothing cancels.
@@ -89,8 +93,8 @@ struct GradientRoles {
   }
 
   CW_DEVICE void load_state(Carried& S) const {
-    const State first = sweep.first_state(task);
-    const State columns = sweep.slice_of(first, task);
+    const State first = sweep.first_state(work);
+    const State columns = sweep.slice_of(first, work);
     if (columns.data) {
       unrolled<kFeatureTiles>([&](int p) {
         const int rows[] = {state_row(kTile * p + row_of(0), sweep.K),
@@ -103,17 +107,17 @@ struct GradientRoles {
 
   CW_DEVICE void featurize(int step, int token) const {
     const auto& in = stage_at(step);
-    auto& Y = memory.Y[memory.feature_ring.slot(step)];
+    auto& Y = memory.Y[memory.feature_pipeline.slot(step)];
     const auto weight = [&](int t) { return kBackwards ? extras_at(step).weights[t] : 1.0f; };
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     if constexpr (kNeedsUnits<T>) extras_at(step).given_units[token] = given_unit(step, token);
-    memory.feature_ring.wait_free(step);
+    memory.feature_pipeline.wait_free(step);
     const Scaled y(in.y[0], token, sweep.key_map);
     const float unit = unit_of_keys(y, in.y[0], token, weight);
     y.write_features(Y, token, in_unit<T>(weight(token), unit));
     if (kNeedsUnits<T> && token == 0) Y_unit_at(step) = unit;
     fence_async();
-    memory.feature_ring.fill(step);
+    memory.feature_pipeline.fill(step);
   }
 
   /// The sum of the magnitudes in a token's row of `given` is under this unit. Its product with a
@@ -131,8 +135,8 @@ struct GradientRoles {
   /// Two sums take turns, so that the tensor cores run on while one is stored.
   CW_DEVICE void carry(int step, Carried& S) const {
     const auto& in = stage_at(step);
-    auto& d_features = memory.d_features[memory.result_ring.slot(step)];
-    const auto& Y = memory.Y[memory.feature_ring.slot(step)];
+    auto& d_features = memory.d_features[memory.result_pipeline.slot(step)];
+    const auto& Y = memory.Y[memory.feature_pipeline.slot(step)];
     Accumulator D[2];
     PerFeature units;
     const auto read = [&](int p) {
@@ -147,27 +151,27 @@ struct GradientRoles {
             })));
     };
 
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     read(0);  // (B11), (B12)
     read(1);
-    memory.result_ring.wait_free(step);
-    if constexpr (kNeedsUnits<T>) memory.feature_ring.wait_full(step);  // It brings the units.
+    memory.result_pipeline.wait_free(step);
+    if constexpr (kNeedsUnits<T>) memory.feature_pipeline.wait_full(step);  // It brings the units.
     wait_for<1>(D[0]);
     hand_on(0);
     read(2);
     wait_for<1>(D[1]);
     hand_on(1);
-    memory.feature_ring.wait_full(step);
+    memory.feature_pipeline.wait_full(step);
     if constexpr (kNeedsUnits<T>) S.change_unit(Y_unit_at(step));
     unrolled<kFeatureTiles>(
         [&](int p) { multiply_add(S.tiles[p], transposed(Y[p]), in.value[0]); });  // (B7)
     wait_for<kFeatureTiles>(D[0]);
     hand_on(2);
-    memory.result_ring.fill(step);
+    memory.result_pipeline.fill(step);
     wait_for(S.tiles);
-    memory.input_ring.release(step);
+    memory.input_pipeline.release(step);
     if (centres()) memory.centre.subtract(S, Y);
-    memory.feature_ring.release(step);
+    memory.feature_pipeline.release(step);
     if (centres() && step % Centre::kChunksBetweenMoves == 0) memory.centre.move_to_mean(S);
   }
 
@@ -180,7 +184,7 @@ struct GradientRoles {
     };
     Accumulator dots;
     Accumulator dP;
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     const BlockSum slope = moments_at(step).slope_at(own_vectors(in.x), sweep.query_map.factor);
     multiply<kChunkedK>(dots, in.x[0], transposed(in.y[0]));
     multiply_rows(dP, in.given, in.value);
@@ -188,7 +192,7 @@ struct GradientRoles {
     RowSums z;
     RowSums dO_dot_O;
     if constexpr (!kBackwards) {
-      const Accumulator P = low(taylor(dots, sweep.scale));
+      const Accumulator P = lower(taylor(dots, sweep.scale));
       z.add(P);
       dO_dot_O.add(P * dP);
     }
@@ -200,7 +204,7 @@ struct GradientRoles {
     multiply(dx, dX.rounded, in.y[0]);  // (B11), (B12)
 
     auto& results = results_at(step);
-    memory.result_ring.wait_free(step);
+    memory.result_pipeline.wait_free(step);
     if constexpr (!kBackwards) {
       z.store(results.z);
       dO_dot_O.store(results.dO_dot_O);
@@ -208,15 +212,15 @@ struct GradientRoles {
     }
     wait_for(dx);
     const Accumulator within = dX.units * dx;
-    const bool adds_slope = kBackwards && task.slice == 0;  // v's extra column is 1.
+    const bool adds_slope = kBackwards && work.slice == 0;  // v's extra column is 1.
     unrolled<8>([&](int e) {
       results.dx[column_of(e)][row_of(e)] = within.x[e] + (adds_slope ? slope.x[e] : 0.0f);
     });
-    memory.result_ring.fill(step);
+    memory.result_pipeline.fill(step);
   }
 
   CW_DEVICE auto& moments_at(int step) const {
-    return memory.moments[memory.input_ring.slot(step)];
+    return memory.moments[memory.input_pipeline.slot(step)];
   }
   CW_DEVICE void add_to(Moments<T>& moments, int step) const {
     moments.template add<kBackwards>(stage_at(step).y, extras_at(step).value);
@@ -227,11 +231,11 @@ struct GradientRoles {
     const auto& extras = extras_at(step);
     const auto& results = results_at(step);
     SharedTile<T>& x = stage_at(step).x[0];
-    memory.input_ring.wait_full(step);
-    memory.result_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
+    memory.result_pipeline.wait_full(step);
     const Chained chained =
         Scaled(x, token, sweep.query_map)
-            .chain(memory.d_features[memory.result_ring.slot(step)], results.units, token);
+            .chain(memory.d_features[memory.result_pipeline.slot(step)], results.units, token);
     const float unit = kNeedsUnits<T> ? extras.given_units[token] : 1.0f;
     const float weight = kBackwards ? 1.0f : extras.weights[token];
     const float factor = weight * unit * sweep.query_map.factor;
@@ -246,27 +250,27 @@ struct GradientRoles {
       }
       unrolled<kChunkedK>([&](int i) { dx[i] += dz * results.slope[i][token]; });
     }
-    memory.result_ring.release(step);
+    memory.result_pipeline.release(step);
     unrolled<kChunkedK / 8>([&](int c) { piece(x, token, c) = make_piece<T>(&dx[8 * c]); });
     fence_async();
-    memory.input_ring.release(step);  // The feeder may now store dx.
+    memory.input_pipeline.release(step);  // The producer may now store dx.
   }
 
   CW_DEVICE void load_stage(int step) const {
     auto& in = stage_at(step);
-    const ChunkRows rows = sweep.rows_at(task, step);
-    auto&& landed = memory.input_ring.landing(step);
-    sweep.key.load(in.y, rows, task.head, 0, landed);
-    sweep.given.map.load(in.given, rows, task.head, task.slice, landed);
-    sweep.value.map.load(in.value, rows, task.head, task.slice, landed);
+    const ChunkRows rows = sweep.rows_at(work, step);
+    auto&& full = memory.input_pipeline.full_barrier(step);
+    sweep.key.load(in.y, rows, work.head, 0, full);
+    sweep.given.map.load(in.given, rows, work.head, work.slice, full);
+    sweep.value.map.load(in.value, rows, work.head, work.slice, full);
     wait_for_stores();  // dx has left x's place.
-    sweep.query.load(in.x, rows, task.head, 0, landed);
-    memory.input_ring.fill(step);
+    sweep.query.load(in.x, rows, work.head, 0, full);
+    memory.input_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
-    sweep.out.store(stage_at(step).x, sweep.rows_at(task, step),
-                    task.head * sweep.slices + task.slice, 0);
+    sweep.out.store(stage_at(step).x, sweep.rows_at(work, step),
+                    work.head * sweep.slices + work.slice, 0);
   }
 
   struct ExtraPairs {
@@ -275,13 +279,13 @@ struct GradientRoles {
 
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
-    const ChunkRows rows = sweep.rows_at(task, step);
-    const auto later = (kBackwards ? sweep.value : sweep.given).read_both(rows, task.head);
-    ExtraPairs pairs{kBackwards ? later.extra : sweep.value.read_extra(rows, task.head),
+    const ChunkRows rows = sweep.rows_at(work, step);
+    const auto later = (kBackwards ? sweep.value : sweep.given).read_both(rows, work.head);
+    ExtraPairs pairs{kBackwards ? later.extra : sweep.value.read_extra(rows, work.head),
                      later.weights, Pair{}, Pair{}};
-    if (task.slice > 0) return pairs;
+    if (work.slice > 0) return pairs;
     pairs.dz = later.extra;
-    if (!kBackwards) pairs.callers_dz = read_scalars_or(sweep.callers_dz, 0, rows, task.head);
+    if (!kBackwards) pairs.callers_dz = read_scalars_or(sweep.callers_dz, 0, rows, work.head);
     return pairs;
   }
 

@@ -14,9 +14,9 @@ std::int64_t slices_of(const Call& call) { return divide_up(call.shape.V, kTile)
 /// Runs chunked sweeps. If sequences are split, link() must first find where their segments start.
 class Sweeper {
  public:
-  Sweeper(const Call& call, const StagedVectors& staged, Arena& workspace)
+  Sweeper(const Call& call, const AlignedVectors& aligned, Arena& workspace)
       : call_(call),
-        staged_(staged),
+        aligned_(aligned),
         split_(split_of(call, slices_of(call))),
         linked_(take_per_slot(workspace)) {}
 
@@ -26,13 +26,13 @@ class Sweeper {
   }
 
   Sweep forwards(const States& start, const States& finish) const {
-    Sweep sweep = between(staged_.q, staged_.k, {staged_.v.map(), {}, 1});
+    Sweep sweep = between(aligned_.q, aligned_.k, {aligned_.v.map(), {}, 1});
     sweep.carries = {start, finish, linked_, {}, false};
     return sweep;
   }
 
   Sweep backwards(const Extended& N, const States& linked) const {
-    Sweep sweep = between(staged_.k, staged_.q, N);
+    Sweep sweep = between(aligned_.k, aligned_.q, N);
     std::swap(sweep.query_map, sweep.key_map);
     sweep.carries = {call_.dht, call_.dh0, linked, {}, true};
     return sweep;
@@ -46,8 +46,8 @@ class Sweeper {
   }
 
  private:
-  Sweep between(const Staged& query, const Staged& key, const Extended& value) const {
-    return {grid_of(call_, split_, slices_of(call_)),
+  Sweep between(const AlignedCopy& query, const AlignedCopy& key, const Extended& value) const {
+    return {scheduler_of(call_, split_, slices_of(call_)),
             query.map(),
             key.map(),
             value,
@@ -59,14 +59,14 @@ class Sweeper {
   }
 
   Call call_;
-  StagedVectors staged_;
+  AlignedVectors aligned_;
   Split split_;
   States linked_;
 };
 
 Launches chunked_forward(const Call& call, Arenas& arenas) {
-  const auto staged = StagedVectors::forward(arenas.workspace, call);
-  const Sweeper sweeper(call, staged, arenas.workspace);
+  const auto aligned = AlignedVectors::forward(arenas.workspace, call);
+  const Sweeper sweeper(call, aligned, arenas.workspace);
   // All slices of a head read the last column of h0. If ht is h0, one may already have written it.
   const bool copies_h0 = call.h0.first.K > 0 && slices_of(call) > 1;
   const States h0 = copies_h0 ? take_states(arenas.workspace, call.shape.N, call.shape.H,
@@ -74,28 +74,28 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
                               : call.h0;
 
   return [=](void* stream) {
-    staged.copy_in(stream);
+    aligned.copy_in(stream);
     if (copies_h0) copy_states(h0, call.h0, call.shape.N, call.shape.H, stream);
     const Sweep sweep = sweeper.forwards(h0, call.ht);
     sweeper.link(sweep, Finds::outputs, stream);
-    launch_values({sweep, Finds::outputs, staged.o.map(), call.z, call.use_norm}, call.q.dtype,
+    launch_values({sweep, Finds::outputs, aligned.o.map(), call.z, call.use_norm}, call.q.dtype,
                   stream);
-    staged.copy_out(call, stream, call.z);
+    aligned.copy_out(call, stream, call.z);
   };
 }
 
 Launches chunked_backward(const Call& call, Arenas& arenas) {
-  const auto staged = StagedVectors::backward(arenas.workspace, call, slices_of(call));
-  const Sweeper sweeper(call, staged, arenas.workspace);
+  const auto aligned = AlignedVectors::backward(arenas.workspace, call, slices_of(call));
+  const Sweeper sweeper(call, aligned, arenas.workspace);
   const Numerator numerator(call, slices_of(call), arenas.workspace);
   const States linked_back = sweeper.take_per_slot(arenas.workspace);
 
   return [=](void* stream) {
     const DType dtype = call.q.dtype;
-    const Extended N{staged.d_o.map(), numerator.dz, 0, numerator.weights};
+    const Extended N{aligned.d_o.map(), numerator.dz, 0, numerator.weights};
     const Sweep forwards = sweeper.forwards(call.h0, {});
     const Sweep backwards = sweeper.backwards(N, linked_back);
-    staged.copy_in(stream);
+    aligned.copy_in(stream);
     sweeper.link(forwards, call.use_norm ? Finds::exact_summary : Finds::outputs, stream);
     if (call.use_norm) {  // (B8)
       const Extended given{N.map, call.dz, 0};
@@ -106,11 +106,11 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     }
     // Each sweep starts where the last one ended, which is still in the L2 cache.
     sweeper.link(backwards, Finds::dv, stream);
-    launch_gradients({backwards, forwards.value, staged.dk.map()}, dtype, stream);  // (B12)
-    launch_gradients({forwards, N, staged.dq.map(), call.use_norm, call.dz}, dtype,
-                     stream);                                               // (B11)
-    launch_values({backwards, Finds::dv, staged.dv.map()}, dtype, stream);  // (B10)
-    staged.copy_out(call, stream);
+    launch_gradients({backwards, forwards.value, aligned.dk.map()}, dtype, stream);  // (B12)
+    launch_gradients({forwards, N, aligned.dq.map(), call.use_norm, call.dz}, dtype,
+                     stream);                                                // (B11)
+    launch_values({backwards, Finds::dv, aligned.dv.map()}, dtype, stream);  // (B10)
+    aligned.copy_out(call, stream);
   };
 }
 
@@ -122,57 +122,58 @@ using linear::launch_parallel;
 using linear::ParallelSum;
 using linear::Weight;
 
-ParallelSum parallel_sum(const Call& call, Weight weight, const Staged& query, const Staged& key,
-                         const Tokens& value, const Tokens& out, bool backwards) {
+ParallelSum parallel_sum(const Call& call, Weight weight, const AlignedCopy& query,
+                         const AlignedCopy& key, const Tokens& value, const Tokens& out,
+                         bool backwards) {
   return {query.tensor(), key.tensor(), value,          out,
           backwards,      weight,       call.sequences, call.scale()};
 }
 
 Launches parallel_forward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
-  const auto staged = StagedVectors::forward(arenas.workspace, call);
+  const auto aligned = AlignedVectors::forward(arenas.workspace, call);
   return [=](void* stream) {
-    staged.copy_in(stream);
-    ParallelSum sum = parallel_sum(call, Weight::taylor, staged.q, staged.k, staged.v.tensor(),
-                                   staged.o.tensor(), false);
+    aligned.copy_in(stream);
+    ParallelSum sum = parallel_sum(call, Weight::taylor, aligned.q, aligned.k, aligned.v.tensor(),
+                                   aligned.o.tensor(), false);
     sum.normalize = call.use_norm;
     sum.z = call.z;
     launch_parallel(sum, stream);  // (B1)
-    staged.copy_out(call, stream, call.z);
+    aligned.copy_out(call, stream, call.z);
   };
 }
 
 Launches parallel_backward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
-  const auto staged = StagedVectors::backward(arenas.workspace, call);
+  const auto aligned = AlignedVectors::backward(arenas.workspace, call);
   const Numerator numerator(call, 1, arenas.workspace);
 
   return [=](void* stream) {
-    const Tokens& d_o = staged.d_o.tensor();
-    staged.copy_in(stream);
+    const Tokens& d_o = aligned.d_o.tensor();
+    aligned.copy_in(stream);
     if (call.use_norm) {
-      ParallelSum sum = parallel_sum(call, Weight::numerator, staged.q, staged.k, {}, {}, false);
+      ParallelSum sum = parallel_sum(call, Weight::numerator, aligned.q, aligned.k, {}, {}, false);
       sum.left = d_o;
-      sum.right = staged.v.tensor();
+      sum.right = aligned.v.tensor();
       sum.weights = numerator.weights;
       sum.dz = numerator.dz;
       sum.callers_dz = call.dz;
       launch_parallel(sum, stream);  // (B8)
     }
-    ParallelSum dq = parallel_sum(call, Weight::slope, staged.q, staged.k, staged.k.tensor(),
-                                  staged.dq.tensor(), false);
-    ParallelSum dk = parallel_sum(call, Weight::slope, staged.k, staged.q, staged.q.tensor(),
-                                  staged.dk.tensor(), true);
+    ParallelSum dq = parallel_sum(call, Weight::slope, aligned.q, aligned.k, aligned.k.tensor(),
+                                  aligned.dq.tensor(), false);
+    ParallelSum dk = parallel_sum(call, Weight::slope, aligned.k, aligned.q, aligned.q.tensor(),
+                                  aligned.dk.tensor(), true);
     ParallelSum dv =
-        parallel_sum(call, Weight::taylor, staged.k, staged.q, d_o, staged.dv.tensor(), true);
+        parallel_sum(call, Weight::taylor, aligned.k, aligned.q, d_o, aligned.dv.tensor(), true);
     dq.left = dk.right = d_o;
-    dq.right = dk.left = staged.v.tensor();
+    dq.right = dk.left = aligned.v.tensor();
     dq.weights = dk.weights = dv.weights = numerator.weights;
     dq.dz = dk.dz = numerator.dz;
     launch_parallel(dq, stream);  // (B11)
     launch_parallel(dk, stream);  // (B12)
     launch_parallel(dv, stream);  // (B10)
-    staged.copy_out(call, stream);
+    aligned.copy_out(call, stream);
   };
 }
 

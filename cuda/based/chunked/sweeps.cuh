@@ -21,7 +21,7 @@ namespace chunkwise::kernels::based::CW_RUNG {
 
 /// Values with their extra column. Each row of `map` counts times its token's weight.
 struct Extended {
-  ChunkMap map;
+  TileLoader map;
   Tokens extra;
   float otherwise;   ///< The extra column, if that tensor is absent.
   Tokens weights{};  ///< One if absent. If they are there, so is `extra`.
@@ -41,16 +41,16 @@ struct Extended {
   }
 };
 
-struct Sweep : Grid {
-  ChunkMap query, key;
+struct Sweep : Scheduler {
+  TileLoader query, key;
   Extended value;
   FeatureMap query_map, key_map;
   int K, V;
   float scale;
 
   /// A state's ordinary columns in this slice, and its extra one.
-  CW_DEVICE State slice_of(const State& state, const Task& task) const {
-    return state.some_columns(kTile * task.slice, smaller(kTile, V - kTile * task.slice));
+  CW_DEVICE State slice_of(const State& state, const Work& work) const {
+    return state.some_columns(kTile * work.slice, smaller(kTile, V - kTile * work.slice));
   }
 
   CW_DEVICE State extra_of(const State& state) const { return state.some_columns(V, 1); }
@@ -59,7 +59,7 @@ struct Sweep : Grid {
 /// Keeps the tokens that a query sees.
 template <bool kBackwards>
 CW_DEVICE Accumulator causal(const Accumulator& scores) {
-  return kBackwards ? upper(scores) : low(scores);
+  return kBackwards ? upper(scores) : lower(scores);
 }
 
 /// The table's first three rows. The first and the last also summarize their own segments, and
@@ -68,7 +68,7 @@ enum class Finds : std::uint8_t { outputs, numerator, dv, exact_summary };
 
 struct ValueSweep : Sweep {
   Finds finds;
-  ChunkMap out{};          ///< o or dv.
+  TileLoader out{};        ///< o or dv.
   Tokens z{};              ///< Where to write z, if anywhere; or the Numerator's weights.
   bool normalize = false;  ///< Whether to divide by z.
 
@@ -79,7 +79,7 @@ struct ValueSweep : Sweep {
 /// It reads the states in `carries`, and writes none.
 struct GradientSweep : Sweep {
   Extended given;
-  ChunkMap out;  ///< With a head for each block: head * slices + slice.
+  TileLoader out;  ///< With a head for each block: head * slices + slice.
 
   bool normalize = false;  ///< For dq: whether o was divided by z,
   Tokens callers_dz{};     ///< and the part of `given.extra` that is not owed to that.

@@ -1,6 +1,6 @@
 // Based's outputs, its Numerator, and backwards, its dv, role by role.
 //
-//     feeder -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> feeder
+//     producer -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> producer
 //
 // Q and K are the features of q and k. The carrier has 64 columns of the state, transposed as in
 // retention. One warp has the extra column, and hands it to the scorers with each chunk's inputs.
@@ -13,8 +13,8 @@
 #include "cuda/based/chunked/state.cuh"
 #include "cuda/parallel/sum.cuh"
 #include "cuda/tile/products.cuh"
+#include "cuda/tile/serial.cuh"
 #include "cuda/tile/sums.cuh"
-#include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
@@ -58,9 +58,9 @@ struct ValueMemory {
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
   std::int16_t state_rows[kSlots];
-  Relay<kStages> input_ring;
-  Relay<kFeatureSlots> feature_ring;
-  Task task;
+  Pipeline<kStages> input_pipeline;
+  Pipeline<kFeatureSlots> feature_pipeline;
+  Work work;
 };
 
 template <class T, Finds kFinds>
@@ -70,20 +70,20 @@ struct ValueRoles {
   static constexpr bool kIsExactSummary = kFinds == Finds::exact_summary;
 
   const ValueSweep& sweep;
-  const Task& task;
+  const Work& work;
   ValueMemory<T, kFinds>& memory;
 
-  CW_DEVICE int steps() const { return task.segment.chunks(); }
+  CW_DEVICE int steps() const { return work.segment.chunks(); }
   CW_DEVICE bool summarizes() const { return kIsExactSummary || (!kDivides && sweep.summarize); }
   CW_DEVICE bool normalizes() const { return kDivides || (!kBackwards && sweep.normalize); }
   CW_DEVICE bool has_factors() const { return kNeedsUnits<T> || normalizes(); }
-  CW_DEVICE int slot(int step) const { return memory.input_ring.slot(step); }
+  CW_DEVICE int slot(int step) const { return memory.input_pipeline.slot(step); }
   CW_DEVICE auto& stage_at(int step) const { return memory.stages[slot(step)]; }
   CW_DEVICE auto& features_at(int step) const {
-    return memory.features[memory.feature_ring.slot(step)];
+    return memory.features[memory.feature_pipeline.slot(step)];
   }
   CW_DEVICE auto& numbers_at(int step) const {
-    return memory.numbers[memory.feature_ring.slot(step)];
+    return memory.numbers[memory.feature_pipeline.slot(step)];
   }
   CW_DEVICE float K_unit_at(int step) const {
     return kNeedsUnits<T> ? numbers_at(step).K_unit : 1.0f;
@@ -101,9 +101,9 @@ struct ValueRoles {
 
   CW_DEVICE void score(int step) const {
     auto& in = stage_at(step);
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     if (summarizes()) {
-      memory.feature_ring.wait_free(step);
+      memory.feature_pipeline.wait_free(step);
       return featurize(step);
     }
 
@@ -116,17 +116,17 @@ struct ValueRoles {
     const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
                         fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
 
-    memory.feature_ring.wait_free(step);
+    memory.feature_pipeline.wait_free(step);
     store(features_at(step).P, P.rounded);
     if (has_factors()) {
       store_own_rows(numbers_at(step).factors, normalizes() ? P.units * divisors : P.units);
     }
     if constexpr (kNeedsUnits<T>) store_own_rows(numbers_at(step).P_units, P.units);
     featurize(step);
-    if (kFinds != Finds::outputs || !sweep.z.data || task.slice > 0) return;
-    const ChunkRows rows = sweep.rows_at(task, step);
+    if (kFinds != Finds::outputs || !sweep.z.data || work.slice > 0) return;
+    const ChunkRows rows = sweep.rows_at(work, step);
     for_own_rows(z, [&](int t, float sum) {
-      if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, task.head), sum);
+      if (t < rows.count) sweep.z.set(sweep.z.row(rows.batch, rows.first + t, work.head), sum);
     });
   }
 
@@ -145,7 +145,7 @@ struct ValueRoles {
     }
     fence_async();
     if constexpr (kIsExactSummary) sum_features(step);
-    memory.feature_ring.fill(step);
+    memory.feature_pipeline.fill(step);
   }
 
   CW_DEVICE float weight_of(int step, int key) const {
@@ -187,9 +187,9 @@ struct ValueRoles {
 
   CW_DEVICE void carry(int step, Carried& S) const {
     SharedTile<T>& values = stage_at(step).V[0][0];
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     const Operand<T> V = load(transposed(values));
-    memory.feature_ring.wait_full(step);
+    memory.feature_pipeline.wait_full(step);
     if (summarizes()) {
       summarize(step, V, S);
     } else {
@@ -205,8 +205,8 @@ struct ValueRoles {
       }
       wait_for(S.tiles);
     }
-    memory.feature_ring.release(step);
-    memory.input_ring.release(step);  // The feeder may now store O.
+    memory.feature_pipeline.release(step);
+    memory.input_pipeline.release(step);  // The producer may now store O.
   }
 
   /// O comes out transposed, and in the units of P. (B6)
@@ -262,13 +262,13 @@ struct ValueRoles {
     dO_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(dO * O);
     sync_group();  // The sums are whole.
     if (warp_in_group() != step % 4) return;
-    const ChunkRows rows = sweep.rows_at(task, step);
+    const ChunkRows rows = sweep.rows_at(work, step);
     const Pair factors = numbers_at(step).factors.pairs[lane()];
     const Pair divisors =
         kNeedsUnits<T> ? factors * per(numbers_at(step).P_units.pairs[lane()]) : factors;
-    write_scalars(sweep.dz_parts, rows, task.head * sweep.slices + task.slice,
+    write_scalars(sweep.dz_parts, rows, work.head * sweep.slices + work.slice,
                   extras_at(step).dz.pairs[lane()] - sum_vectors(dO_dot_O) * factors * divisors);
-    if (task.slice == 0) write_scalars(sweep.z, rows, task.head, divisors);
+    if (work.slice == 0) write_scalars(sweep.z, rows, work.head, divisors);
   }
 
   CW_DEVICE auto& moments_at(int step) const { return memory.moments[slot(step)]; }
@@ -277,16 +277,16 @@ struct ValueRoles {
   }
 
   CW_DEVICE void load_state(Carried& S) const {
-    const State first = sweep.slice_of(sweep.first_state(task), task);
+    const State first = sweep.slice_of(sweep.first_state(work), work);
     if (first.data) for_each_entry(S, [&](float& x, int f, int row) { x = first.get(f, row); });
   }
 
   CW_DEVICE void store_state(Carried& S) const {
-    const State last = sweep.slice_of(sweep.last_state(task), task);
+    const State last = sweep.slice_of(sweep.last_state(work), work);
     if (!last.data) return;
     for_each_entry(S, [&](float x, int f, int row) { last.set(f, row, S.unit * x); });
-    if (!kIsExactSummary || task.slice > 0) return;
-    const State column = sweep.extra_of(sweep.last_state(task));
+    if (!kIsExactSummary || work.slice > 0) return;
+    const State column = sweep.extra_of(sweep.last_state(work));
     unrolled<kFeatureTiles>([&](int p) {
       for_own_rows(S.sums[p], [&](int row, float sum) {
         column.set(memory.state_rows[kTile * p + row], 0, sum);
@@ -295,7 +295,7 @@ struct ValueRoles {
   }
 
   CW_DEVICE State last_moments() const {
-    return task.slice == 0 && !kIsExactSummary ? sweep.last_state(task) : State{};
+    return work.slice == 0 && !kIsExactSummary ? sweep.last_state(work) : State{};
   }
 
   /// Calls f(element, its row of the state, its row of the tile).
@@ -310,19 +310,19 @@ struct ValueRoles {
 
   CW_DEVICE void load_stage(int step) const {
     auto& in = stage_at(step);
-    const ChunkRows rows = sweep.rows_at(task, step);
-    auto&& landed = memory.input_ring.landing(step);
-    sweep.key.load(in.k, rows, task.head, 0, landed);
-    if (!summarizes()) sweep.query.load(in.q, rows, task.head, 0, landed);
+    const ChunkRows rows = sweep.rows_at(work, step);
+    auto&& full = memory.input_pipeline.full_barrier(step);
+    sweep.key.load(in.k, rows, work.head, 0, full);
+    if (!summarizes()) sweep.query.load(in.q, rows, work.head, 0, full);
     wait_for_stores();  // O has left.
-    if constexpr (kDivides) sweep.given.map.load(in.dO(), rows, task.head, task.slice, landed);
-    sweep.value.map.load(in.V[0], rows, task.head, task.slice, landed);
-    memory.input_ring.fill(step);
+    if constexpr (kDivides) sweep.given.map.load(in.dO(), rows, work.head, work.slice, full);
+    sweep.value.map.load(in.V[0], rows, work.head, work.slice, full);
+    memory.input_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
     if (kDivides || summarizes()) return;
-    sweep.out.store(stage_at(step).V[0], sweep.rows_at(task, step), task.head, task.slice);
+    sweep.out.store(stage_at(step).V[0], sweep.rows_at(work, step), work.head, work.slice);
   }
 
   struct ExtraPairs {
@@ -331,13 +331,13 @@ struct ValueRoles {
 
   /// One warp calls these two.
   CW_DEVICE ExtraPairs read_extras(int step) const {
-    const ChunkRows rows = sweep.rows_at(task, step);
+    const ChunkRows rows = sweep.rows_at(work, step);
     if constexpr (kBackwards) {
-      const auto both = sweep.value.read_both(rows, task.head);
+      const auto both = sweep.value.read_both(rows, work.head);
       return {both.extra, both.weights, Pair{}};
     } else {
-      return {sweep.value.read_extra(rows, task.head), Pair{},
-              kDivides && task.slice == 0 ? sweep.given.read_extra(rows, task.head) : Pair{}};
+      return {sweep.value.read_extra(rows, work.head), Pair{},
+              kDivides && work.slice == 0 ? sweep.given.read_extra(rows, work.head) : Pair{}};
     }
   }
 

@@ -20,11 +20,11 @@ struct DividingRoles : ValueRoles<T, Finds::numerator> {
     ValueRoles<T, Finds::numerator>::load_stage(step);
     if (step + kAhead >= this->steps()) return;
     const ValueSweep& sweep = this->sweep;
-    const ChunkRows rows = sweep.rows_at(this->task, step + kAhead);
-    const Task& task = this->task;
-    for (const ChunkMap* map : {&sweep.query, &sweep.key}) map->prefetch<1>(rows, task.head, 0);
+    const ChunkRows rows = sweep.rows_at(this->work, step + kAhead);
+    const Work& work = this->work;
+    for (const TileLoader* map : {&sweep.query, &sweep.key}) map->prefetch<1>(rows, work.head, 0);
     for (const Extended* values : {&sweep.value, &sweep.given}) {
-      values->map.prefetch<1>(rows, task.head, task.slice);
+      values->map.prefetch<1>(rows, work.head, work.slice);
     }
   }
 };
@@ -32,32 +32,32 @@ struct DividingRoles : ValueRoles<T, Finds::numerator> {
 /// The last warpgroup: a warp that copies, one with the moments, and two that take turns at reading
 /// the extra columns, which takes about as long as a chunk.
 template <class T, int kStages, class Roles>
-CW_DEVICE void feed(Ring<kStages>& ring, const Roles& roles) {
+CW_DEVICE void produce(BarrierPipeline<kStages>& pipeline, const Roles& roles) {
   const int warp = warp_role();
   const int steps = roles.steps();
   if (warp == 0) {
-    if (elect_one()) circulate(ring, steps, roles);
+    if (elect_one()) producer_loop(pipeline, steps, roles);
   } else if (warp == 1) {
-    Moments<T> moments(roles.sweep, roles.sweep.first_state(roles.task));
+    Moments<T> moments(roles.sweep, roles.sweep.first_state(roles.work));
     const auto hand_on = [&](int step) {
-      ring.wait_free(step);
+      pipeline.wait_free(step);
       moments.publish(roles.moments_at(step));
-      ring.fill(step);
+      pipeline.fill(step);
     };
     hand_on(0);
     for (int step = 0; step < steps; ++step) {
-      ring.wait_full(step);
+      pipeline.wait_full(step);
       roles.add_to(moments, step);
       hand_on(step + 1);
-      ring.release(step);  // All that it loaded has gone into what it handed on.
+      pipeline.release(step);  // All that it loaded has gone into what it handed on.
     }
     moments.store(roles.last_moments());
   } else {
     for (int step = warp - 2; step < steps; step += 2) {
       const auto extras = roles.read_extras(step);
-      ring.wait_free(step);
+      pipeline.wait_free(step);
       roles.write_extras(step, extras);
-      ring.fill(step);
+      pipeline.fill(step);
     }
   }
 }
@@ -69,14 +69,14 @@ struct Values : SideBySide {
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kFinds> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kFinds> roles{sweep, memory.work, memory};
     const int group = group_index();
     if (thread_index() == 0) {
-      memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
-      memory.feature_ring.init(kGroup, kGroup);
+      memory.input_pipeline.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
+      memory.feature_pipeline.init(kGroup, kGroup);
     }
     if (group == 0) roles.set_up();
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     const int steps = roles.steps();
     if (group == 0) {
@@ -90,9 +90,9 @@ struct Values : SideBySide {
       for (int step = group - 1; step < steps; step += 2) roles.score(step);
     } else {
       set_registers<Values, 72>();
-      using Copier =
+      using Producer =
           std::conditional_t<kFinds == Finds::numerator, DividingRoles<T>, ValueRoles<T, kFinds>>;
-      feed<T>(memory.input_ring, Copier{roles});
+      produce<T>(memory.input_pipeline, Producer{roles});
     }
   }
 };
@@ -104,15 +104,15 @@ struct Gradients : SideBySide {
   GradientSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T, kBackwards> roles{sweep, memory.task, memory};
+    const GradientRoles<T, kBackwards> roles{sweep, memory.work, memory};
     const int group = group_index();
     if (thread_index() == 0) {
-      memory.input_ring.init(1 + 2 * kWarp, kWarp + kGroup + kTile);  // Also the chainers.
-      memory.feature_ring.init(kTile, kGroup);
-      memory.result_ring.init(2 * kGroup, kTile);
+      memory.input_pipeline.init(1 + 2 * kWarp, kWarp + kGroup + kTile);  // Also the chainers.
+      memory.feature_pipeline.init(kTile, kGroup);
+      memory.result_pipeline.init(2 * kGroup, kTile);
     }
     if (group == 0) roles.set_up();
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     const int steps = roles.steps();
     if (group == 0) {
@@ -131,7 +131,7 @@ struct Gradients : SideBySide {
       }
     } else {
       set_registers<Gradients, 72>();
-      feed<T>(memory.input_ring, roles);
+      produce<T>(memory.input_pipeline, roles);
     }
   }
 };

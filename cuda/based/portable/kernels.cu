@@ -5,21 +5,21 @@
 namespace chunkwise::kernels::based::portable {
 namespace {
 
-/// Calls work(step) once each chunk's tiles, extra columns and moments are there. The last warp
+/// Calls body(step) once each chunk's tiles, extra columns and moments are there. The last warp
 /// carries those.
-template <class T, class Roles, class Work>
-CW_DEVICE void go_through(const Roles& roles, const Work& work) {
+template <class T, class Roles, class Body>
+CW_DEVICE void go_through(const Roles& roles, const Body& body) {
   const bool has_moments = warp_role() == 3;
-  Moments<T> moments(roles.sweep, has_moments ? roles.sweep.first_state(roles.task) : State{});
+  Moments<T> moments(roles.sweep, has_moments ? roles.sweep.first_state(roles.work) : State{});
   ReadAhead<typename Roles::ExtraPairs> extras;
-  take_turns<1>(roles.steps(), roles, [&](int step) {
+  serial_loop<1>(roles.steps(), roles, [&](int step) {
     extras.at(
         step, roles.steps(), [&](int at) { return roles.read_extras(at); },
         [&](const auto& own) { roles.write_extras(step, own); });
     if (has_moments) moments.publish(roles.moments_at(step));
     sync_group();
     if (has_moments) roles.add_to(moments, step);
-    work(step);
+    body(step);
   });
   if (has_moments) moments.store(roles.last_moments());
 }
@@ -31,9 +31,9 @@ struct Values : InTurn {
   ValueSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kFinds> roles{sweep, memory.task, memory};
+    const ValueRoles<T, kFinds> roles{sweep, memory.work, memory};
     roles.set_up();
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     Carried S;
     roles.load_state(S);
@@ -53,9 +53,9 @@ struct Gradients : InTurn {
   GradientSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T, kBackwards> roles{sweep, memory.task, memory};
+    const GradientRoles<T, kBackwards> roles{sweep, memory.work, memory};
     roles.set_up();
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     Carried S;
     roles.load_state(S);

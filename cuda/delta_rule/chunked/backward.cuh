@@ -56,13 +56,13 @@ struct Worker {
   static constexpr int kOwnSides = 2 / kWorkers;
 
   const BackwardSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
   int index;                 ///< Which worker.
   Accumulator E[kOwnTiles];  ///< Transposed: value_tile(), from first_key_tile() on.
 
   CW_DEVICE StateWindow window() const {
-    return {task.slice * kValueTiles + value_tile(), first_key_tile()};
+    return {work.slice * kValueTiles + value_tile(), first_key_tile()};
   }
 
   /// P and -A, for the products of value_gradients(). (D4)
@@ -99,7 +99,7 @@ struct Worker {
     Accumulator KS;
     Accumulator Z;
     multiply_rows(X, memory.E[index], in.K);
-    memory.middle_ring.wait_full(step);
+    memory.middle_pipeline.wait_full(step);
     if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
     wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
     X = X * gates.d;
@@ -173,7 +173,7 @@ struct Worker {
     Accumulator scores;
     multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
     wait_for(scores);
-    const Accumulator N = strictly_low(gradient * scores);  // (D14)
+    const Accumulator N = strict_lower(gradient * scores);  // (D14)
     terms.from_token.add(N);
     terms.columns = terms.columns + warp_column_sums(N);
   }
@@ -201,7 +201,8 @@ struct Worker {
       terms.from_token.add(widen(load(in.Q[p])) * dQ);
       if (last) publish(terms);
     }
-    if (last) memory.middle_ring.release(step);  // The feeder may now store dV and overwrite S.
+    if (last)
+      memory.middle_pipeline.release(step);  // The producer may now store dV and overwrite S.
 
     const auto& [dP, M] = memory.scores;
     dK = dK - dV_S;

@@ -1,7 +1,7 @@
 // The chunked forward pass, role by role. Nothing between its inputs and its results goes through
 // global memory.
 //
-//     feeder ---- Q, K, V, gates ----> solver ---- T, P ----> carriers ---- O ----> feeder
+//     producer ---- Q, K, V, gates ----> solver ---- T, P ----> carriers ---- O ----> producer
 //
 // The solver does all that does not depend on the state. Each carrier keeps 64 value channels of
 // the state in its registers from the first chunk to the last. Carriers compute every product
@@ -48,19 +48,19 @@ struct Solver {
   /// wait for room or for registers. (D4)
   CW_DEVICE void step(int chunk) const {
     constexpr bool kScores = Memory::kOutputs && !Memory::kScoresLate;
-    const auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    const auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     Gates& gates = memory.gates_of(chunk);
-    auto& inverse = memory.factors[memory.factor_ring.slot(chunk)].inverse;
+    auto& inverse = memory.factors[memory.factor_pipeline.slot(chunk)].inverse;
     Accumulator A;
     Accumulator P;
 
-    memory.input_ring.wait_full(chunk);
+    memory.input_pipeline.wait_full(chunk);
     multiply_rows(A, in.K, in.K);
     if constexpr (kScores) multiply_rows(P, in.Q, in.K);
     if (Memory::kOutputs && sweep.normalize) scale_outputs(chunk, gates);
     const Pair beta = own_rows(gates.beta);
     const Decays decays(gates, sweep.gated && Memory::kScoresLate);
-    memory.factor_ring.wait_free(chunk);
+    memory.factor_pipeline.wait_free(chunk);
     wait_for(A);
     if constexpr (kScores) wait_for(P);
     if (sweep.gated) {
@@ -79,7 +79,7 @@ struct Solver {
 
   /// Writes P, if step() has not.
   CW_DEVICE void score_late(int chunk) const {
-    const auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    const auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     Accumulator P;
     multiply_rows(P, in.Q, in.K);
     const Decays decays(memory.gates_of(chunk), sweep.gated);
@@ -89,8 +89,8 @@ struct Solver {
   }
 
   CW_DEVICE void store_scores(int chunk, const Accumulator& P) const {
-    store(memory.factors[memory.factor_ring.slot(chunk)].P,
-          narrow<T>(low(query_scales(chunk) * P)));
+    store(memory.factors[memory.factor_pipeline.slot(chunk)].P,
+          narrow<T>(lower(query_scales(chunk) * P)));
   }
 
   CW_DEVICE void scale_outputs(int chunk, Gates& gates) const {
@@ -125,25 +125,25 @@ struct Carrier {
   int tile;                  ///< Which of the block's value tiles.
   Accumulator S[kKeyTiles];  ///< Transposed, like every tile here.
 
-  CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kValueTiles, tile}; }
+  CW_DEVICE StatePart part() const { return {sweep, memory.work, Memory::kValueTiles, tile}; }
 
   /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each. It calls meanwhile()
   /// just before it waits for the solver, and solved() once it has finished with T.
   CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile, const auto& solved) {
-    auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     const Gates& gates = memory.gates_of(chunk);
-    const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
+    const auto& factors = memory.factors[memory.factor_pipeline.slot(chunk)];
     Accumulator KS;
     Accumulator U;
     Accumulator O;
 
-    memory.input_ring.wait_full(chunk);
+    memory.input_pipeline.wait_full(chunk);
     read_state(KS, O, in, keeper);
     const Accumulator R = widen(load(transposed(in.V[tile]))) - KS * gates.y;  // (D5)
     const Operand<T> beta_R = narrow<T>(R * gates.beta);
 
     meanwhile();
-    memory.factor_ring.wait_full(chunk);
+    memory.factor_pipeline.wait_full(chunk);
     multiply(U, beta_R, transposed(factors.inverse[0]));  // (D5)
     multiply_add(U, beta_R, transposed(factors.inverse[1]));
     if constexpr (Memory::kOutputs) O = O * gates.scale_y;
@@ -157,16 +157,16 @@ struct Carrier {
     const Operand<T> d_U[] = {narrow<T>(U), narrow_rest<T>(U)};
     unrolled<2>([&](int t) { multiply_add(S, d_U[t], in.K); });  // (D7)
     if constexpr (Memory::kOutputs) write_output(in.V[tile], O);
-    memory.factor_ring.release(chunk);
+    memory.factor_pipeline.release(chunk);
     wait_for(S);
-    memory.input_ring.release(chunk);  // The feeder may now store O and overwrite K.
+    memory.input_pipeline.release(chunk);  // The producer may now store O and overwrite K.
   }
 
   CW_DEVICE void finish() const {
-    const Task& task = memory.task;
+    const Work& work = memory.work;
     part().store(S);
     if (!part().finds_phi()) return;
-    store_state(sweep.mirrored.at(task.segment.slot, task.head).transposed(), S,
+    store_state(sweep.mirrored.at(work.segment.slot, work.head).transposed(), S,
                 part().template window<kKeyTiles>());
   }
 
@@ -208,33 +208,33 @@ struct Carrier {
   }
 };
 
-/// The feeder's loads and stores of tiles.
+/// The producer's loads and stores of tiles.
 template <class Memory>
-struct ForwardCopier {
+struct ForwardProducer {
   const ForwardSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
 
   CW_DEVICE void load_stage(int chunk) const {
-    auto& ring = memory.input_ring;
-    auto& in = memory.stages[ring.slot(chunk)];
-    const ChunkRows rows = rows_of(task.segment, chunk);
-    auto&& keys = ring.key_landing(chunk, sweep.normalize);
-    sweep.k.load(in.K, rows, task.key_head, 0, keys);
-    if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, task.key_head, 0, keys);
+    auto& pipeline = memory.input_pipeline;
+    auto& in = memory.stages[pipeline.slot(chunk)];
+    const ChunkRows rows = rows_of(work.segment, chunk);
+    auto&& keys = pipeline.key_barrier(chunk, sweep.normalize);
+    sweep.k.load(in.K, rows, work.key_head, 0, keys);
+    if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, work.key_head, 0, keys);
     wait_for_stores();  // O has left V's place.
-    sweep.v.load(in.V, rows, task.head, first_value_tile(), ring.landing(chunk));
-    ring.loads_started(chunk, sweep.normalize);
+    sweep.v.load(in.V, rows, work.head, first_value_tile(), pipeline.full_barrier(chunk));
+    pipeline.loads_started(chunk, sweep.normalize);
   }
 
   CW_DEVICE void drain_stage(int chunk) const {
     if constexpr (Memory::kOutputs) {
-      sweep.o.store(memory.stages[memory.input_ring.slot(chunk)].V, rows_of(task.segment, chunk),
-                    task.head, first_value_tile());
+      sweep.o.store(memory.stages[memory.input_pipeline.slot(chunk)].V,
+                    rows_of(work.segment, chunk), work.head, first_value_tile());
     }
   }
 
-  CW_DEVICE int first_value_tile() const { return task.slice * Memory::kValueTiles; }
+  CW_DEVICE int first_value_tile() const { return work.slice * Memory::kValueTiles; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::CW_RUNG

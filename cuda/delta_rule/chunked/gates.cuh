@@ -54,21 +54,21 @@ struct GateInputs {
 struct GatesInFlight {
   ScalarsInFlight beta, g;
 
-  CW_DEVICE static GatesInFlight from(const Sweep& sweep, const Task& task, int chunk) {
-    const ChunkRows rows = rows_of(task.segment, chunk);
-    GatesInFlight loads{ScalarsInFlight::from(sweep.beta, rows, task.head), {}};
-    if (sweep.gated) loads.g = ScalarsInFlight::from(sweep.g, rows, task.head);
+  CW_DEVICE static GatesInFlight from(const Sweep& sweep, const Work& work, int chunk) {
+    const ChunkRows rows = rows_of(work.segment, chunk);
+    GatesInFlight loads{ScalarsInFlight::from(sweep.beta, rows, work.head), {}};
+    if (sweep.gated) loads.g = ScalarsInFlight::from(sweep.g, rows, work.head);
     return loads;
   }
 
-  CW_DEVICE GateInputs land(const Sweep& sweep, const Task& task, int chunk) const {
-    const ChunkRows rows = rows_of(task.segment, chunk);
-    return {beta.land(sweep.beta, rows), g.land(sweep.g, rows)};
+  CW_DEVICE GateInputs wait(const Sweep& sweep, const Work& work, int chunk) const {
+    const ChunkRows rows = rows_of(work.segment, chunk);
+    return {beta.wait(sweep.beta, rows), g.wait(sweep.g, rows)};
   }
 };
 
-CW_DEVICE GateInputs read_gates(const Sweep& sweep, const Task& task, int chunk) {
-  return GatesInFlight::from(sweep, task, chunk).land(sweep, task, chunk);
+CW_DEVICE GateInputs read_gates(const Sweep& sweep, const Work& work, int chunk) {
+  return GatesInFlight::from(sweep, work, chunk).wait(sweep, work, chunk);
 }
 
 CW_DEVICE void write_gates(Gates& gates, const GateInputs& inputs, float scale) {

@@ -49,9 +49,9 @@ class Sweeps {
   Sweeps(const Call& call, Arena& workspace)
       : call_(call),
         division_(call),
-        q_(Staged::vectors(workspace, call.q)),
-        k_(Staged::vectors(workspace, call.k)),
-        v_(Staged::vectors(workspace, call.v)),
+        q_(AlignedCopy::vectors(workspace, call.q)),
+        k_(AlignedCopy::vectors(workspace, call.k)),
+        v_(AlignedCopy::vectors(workspace, call.v)),
         linked_(take_per_slot(workspace, call.shape.V)),
         transitions_(take_per_slot(workspace, call.shape.K)) {}
 
@@ -59,8 +59,8 @@ class Sweeps {
 
   /// Stages the inputs, and returns what every sweep is told.
   Sweep begin(const Checkpoints& checkpoints, void* stream) const {
-    for (const Staged* input : {&q_, &k_, &v_}) input->copy_in(stream);
-    return {grid_of(call_, division_.split, division_.slices),
+    for (const AlignedCopy* input : {&q_, &k_, &v_}) input->copy_in(stream);
+    return {scheduler_of(call_, division_.split, division_.slices),
             q_.map(),
             k_.map(),
             v_.map(),
@@ -73,8 +73,9 @@ class Sweeps {
   }
 
   /// Without `o`, it leaves only the checkpoints.
-  void forward(const Sweep& base, const Staged* o, const States& mirrored, void* stream) const {
-    ForwardSweep sweep{base, o ? o->map() : ChunkMap{}, mirrored};
+  void forward(const Sweep& base, const AlignedCopy* o, const States& mirrored,
+               void* stream) const {
+    ForwardSweep sweep{base, o ? o->map() : TileLoader{}, mirrored};
     sweep.carries = {call_.h0, o ? call_.ht : States{}, linked_, transitions_};
     if (division_.split.slots > 0) {
       ForwardSweep summary = summary_of(sweep, division_.block);
@@ -103,7 +104,7 @@ class Sweeps {
 
   Call call_;
   Division division_;
-  Staged q_, k_, v_;
+  AlignedCopy q_, k_, v_;
   States linked_, transitions_;
 };
 
@@ -111,7 +112,7 @@ bool keeps_states(const Call& call) { return call.options.checkpoint_level == 0;
 
 Launches forward(const Call& call, Arenas& arenas) {
   const Sweeps sweeps(call, arenas.workspace);
-  const Staged o = Staged::vectors(arenas.workspace, call.o);
+  const AlignedCopy o = AlignedCopy::vectors(arenas.workspace, call.o);
   const Kept kept = keeps_states(call) ? take_kept(arenas.saved, call, sweeps.division()) : Kept{};
 
   return [=](void* stream) {
@@ -126,12 +127,12 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
   const Sweeps sweeps(call, workspace);
   const Division& division = sweeps.division();
   const Kept kept = take_kept(keeps_states(call) ? arenas.saved : workspace, call, division);
-  const Staged d_o = Staged::vectors(workspace, call.d_o);
-  const Staged dq = Staged::vectors(workspace, call.dq, call.group() * division.slices);
-  const Staged dk = Staged::vectors(workspace, call.dk, call.group() * division.slices);
-  const Staged dv = Staged::vectors(workspace, call.dv);
-  const Staged dbeta = Staged::scalars(workspace, call.dbeta, division.slices);
-  const Staged dg = Staged::scalars(workspace, call.dg, division.slices);
+  const AlignedCopy d_o = AlignedCopy::vectors(workspace, call.d_o);
+  const AlignedCopy dq = AlignedCopy::vectors(workspace, call.dq, call.group() * division.slices);
+  const AlignedCopy dk = AlignedCopy::vectors(workspace, call.dk, call.group() * division.slices);
+  const AlignedCopy dv = AlignedCopy::vectors(workspace, call.dv);
+  const AlignedCopy dbeta = AlignedCopy::scalars(workspace, call.dbeta, division.slices);
+  const AlignedCopy dg = AlignedCopy::scalars(workspace, call.dg, division.slices);
 
   return [=](void* stream) {
     const Sweep base = sweeps.begin(kept.checkpoints, stream);
@@ -142,7 +143,7 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
     const bool finished = finishes_norms(division.block);
     dq.copy_out(stream, finished ? Tokens{} : call.raw(call.q));
     dk.copy_out(stream, finished ? Tokens{} : call.raw(call.k));
-    for (const Staged* result : {&dv, &dbeta, &dg}) result->copy_out(stream);
+    for (const AlignedCopy* result : {&dv, &dbeta, &dg}) result->copy_out(stream);
     finish_backward(call, stream, call.dbeta, call.dg);
   };
 }

@@ -21,17 +21,17 @@ struct Checkpoints {
   std::int64_t slice_bytes = 0;  ///< Of one block's part of a state.
   std::int64_t head_bytes = 0;   ///< Of T and all slices.
 
-  CW_DEVICE std::byte* inverse(const Task& task, int chunk) const {
-    return data + ((task.segment.first_chunk + chunk) * heads + task.head) * head_bytes;
+  CW_DEVICE std::byte* inverse(const Work& work, int chunk) const {
+    return data + ((work.segment.first_chunk + chunk) * heads + work.head) * head_bytes;
   }
 
-  CW_DEVICE std::byte* state(const Task& task, int chunk) const {
-    return inverse(task, chunk) + kInverseBytes + task.slice * slice_bytes;
+  CW_DEVICE std::byte* state(const Work& work, int chunk) const {
+    return inverse(work, chunk) + kInverseBytes + work.slice * slice_bytes;
   }
 };
 
-struct Sweep : Grid {
-  ChunkMap q, k, v;
+struct Sweep : Scheduler {
+  TileLoader q, k, v;
   Tokens beta, g;
   Checkpoints checkpoints;
   float scale;
@@ -40,21 +40,21 @@ struct Sweep : Grid {
 };
 
 struct ForwardSweep : Sweep {
-  ChunkMap o;
+  TileLoader o;
   States mirrored;  ///< Where a summary also writes Phi', for a backward sweep.
 
   /// All of a head's slices find the same T.
-  CW_DEVICE bool keeps_inverses(const Task& task) const {
-    return checkpoints.data != nullptr && task.slice == 0;
+  CW_DEVICE bool keeps_inverses(const Work& work) const {
+    return checkpoints.data != nullptr && work.slice == 0;
   }
 };
 
 /// A block knows only its own part of dq, dk, dbeta and dg, so these have a head for each block.
 struct BackwardSweep : Sweep {
-  ChunkMap d_o, dq, dk, dv;
+  TileLoader d_o, dq, dk, dv;
   Tokens dbeta, dg;
 
-  CW_DEVICE int part(const Task& task) const { return task.head * slices + task.slice; }
+  CW_DEVICE int part(const Work& work) const { return work.head * slices + work.slice; }
 };
 
 /// Whether the backward kernel takes dq and dk through the normalization itself. It must have whole

@@ -1,5 +1,5 @@
-// The backward pass on Hopper: one or two workers, and a feeder beside them.
-#include "cuda/delta_rule/hopper/backward_feeder.cuh"
+// The backward pass on Hopper: one or two workers, and a producer beside them.
+#include "cuda/delta_rule/hopper/backward_producer.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
@@ -19,55 +19,56 @@ struct Backward {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(sweep.normalize ? Memory::kNormalizers : 0, Memory::kWorkers * kGroup);
-      memory.middle_ring.init(1 + kWarp, Memory::kWorkers * kGroup);
+      memory.input_pipeline.init(sweep.normalize ? Memory::kNormalizers : 0,
+                                 Memory::kWorkers * kGroup);
+      memory.middle_pipeline.init(1 + kWarp, Memory::kWorkers * kGroup);
     }
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     const int group = group_index();
     if (group < Memory::kWorkers) {
       set_registers<Backward, Memory::kWorkerRegisters>();
-      work(memory, Memory::kWorkers == 1 ? 0 : group);
+      run_worker(memory, Memory::kWorkers == 1 ? 0 : group);
     } else {
-      set_registers<Backward, Memory::kFeederRegisters>();
-      BackwardFeeder<Memory>{sweep, memory.task, memory}.run();
+      set_registers<Backward, Memory::kProducerRegisters>();
+      BackwardProducer<Memory>{sweep, memory.work, memory}.run();
     }
   }
 
-  CW_DEVICE void work(Shared& memory, int index) const {
-    Worker<Memory> worker{sweep, memory.task, memory, index, {}};
-    load_state(worker.E, sweep.first_state(memory.task), worker.window());
-    const int steps = memory.task.segment.chunks();
+  CW_DEVICE void run_worker(Shared& memory, int index) const {
+    Worker<Memory> worker{sweep, memory.work, memory, index, {}};
+    load_state(worker.E, sweep.first_state(memory.work), worker.window());
+    const int steps = memory.work.segment.chunks();
     for (int step = 0; step < steps; ++step) {
       worker.publish_E();
       if (Memory::kWorkersNormalize && sweep.normalize) {
-        memory.input_ring.while_raw(step, [&](int slot) {
+        memory.input_pipeline.while_raw(step, [&](int slot) {
           auto& in = memory.stages[slot];
           Norms& r = memory.inverse_norms[slot];
           normalize_at_once(index == kQuerySide ? r.q : r.k, index == kQuerySide ? in.Q : in.K);
         });
       }
-      memory.input_ring.wait_full(step);
-      go_back(worker, memory, step);
-      memory.input_ring.release(step);  // The feeder may now store dQ and dK.
+      memory.input_pipeline.wait_full(step);
+      backward_step(worker, memory, step);
+      memory.input_pipeline.release(step);  // The producer may now store dQ and dK.
     }
-    store_state(sweep.last_state(memory.task), worker.E, worker.window());
+    store_state(sweep.last_state(memory.work), worker.E, worker.window());
   }
 
-  CW_DEVICE void go_back(Worker<Memory>& worker, Shared& memory, int step) const {
-    auto& in = memory.stages[memory.input_ring.slot(step)];
-    const Gates& gates = memory.gates[memory.input_ring.slot(step)];
+  CW_DEVICE void backward_step(Worker<Memory>& worker, Shared& memory, int step) const {
+    auto& in = memory.stages[memory.input_pipeline.slot(step)];
+    const Gates& gates = memory.gates[memory.input_pipeline.slot(step)];
     const auto& S = memory.middle.S;
     worker.publish_scores(in, gates);
-    meet();  // P, A and E are whole.
+    sync_workers();  // P, A and E are whole.
     if (worker.index < Memory::kValueTiles) {
       const auto& inverse = reinterpret_cast<const Memory::Tile(&)[2]>(memory.middle.inverse);
       const auto dV = worker.value_gradients(step, in, S, inverse, gates);
       sync_threads(kInverseRead, Memory::kValueTiles * kGroup);  // No one still reads T.
       store(transposed(memory.middle.dV[worker.index]), dV);
     }
-    meet();  // U and dV are whole, and no one still reads P or A.
-    memory.middle_ring.wait_full(step);
+    sync_workers();  // U and dV are whole, and no one still reads P or A.
+    memory.middle_pipeline.wait_full(step);
 
     GateTerms terms;
     if (Memory::kGradients && sweep.gated) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
@@ -76,7 +77,7 @@ struct Backward {
       unrolled<2 / Memory::kWorkers>(
           [&](int i) { worker.score_gradient(worker.index + i, in, gates, terms); });
       wait_for(worker.E);
-      meet();  // dP and M are whole, and the update of E no longer reads Q or K.
+      sync_workers();  // dP and M are whole, and the update of E no longer reads Q or K.
       unrolled<Memory::kKeyTiles / Memory::kWorkers>([&](int i) {
         KeyGradients d = worker.key_gradients(step, i, in, S, gates, terms);
         if (finishes_norms({Memory::kKeyTiles, Memory::kValueTiles}) && sweep.normalize) {
@@ -88,15 +89,15 @@ struct Backward {
         worker.hand_over(d, i, in);
       });
     } else {
-      memory.middle_ring.release(step);
+      memory.middle_pipeline.release(step);
       wait_for(worker.E);
     }
   }
 
   /// dx = r (dy - (y'dy) y), where y = r x. Each worker has one tile of a row. (D15)
   CW_DEVICE static void through_norms(KeyGradients& d, Shared& memory, int step, int index) {
-    const auto& in = memory.stages[memory.input_ring.slot(step)];
-    const Norms& r = memory.inverse_norms[memory.input_ring.slot(step)];
+    const auto& in = memory.stages[memory.input_pipeline.slot(step)];
+    const Norms& r = memory.inverse_norms[memory.input_pipeline.slot(step)];
     const auto Q = load(in.Q[index]);
     const auto K = load(in.K[index]);
     const auto share = [](const Accumulator& terms, Vector& sums) {
@@ -119,7 +120,7 @@ struct Backward {
   }
 
   /// Makes what each worker has stored visible to the products of all.
-  CW_DEVICE static void meet() {
+  CW_DEVICE static void sync_workers() {
     fence_async();
     sync_first_groups<Memory::kWorkers>();
   }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/delta_rule/chunked/backward.cuh"
-#include "cuda/delta_rule/hopper/input_ring.cuh"
+#include "cuda/delta_rule/hopper/input_pipeline.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -14,15 +14,15 @@ struct BackwardMemory {
   static constexpr int kValueTiles = kValues;
   static constexpr bool kGradients = kWithGradients;  ///< If not, it only carries E.
 
-  // Two workers and the feeder. A state of one tile has work for one, so two blocks share an SM.
+  // Two workers and the producer. A state of one tile has work for one, so two blocks share an SM.
   static constexpr int kWorkers = kKeyTiles == 1 ? 1 : 2;
   static constexpr int kBlocksPerSm = 2 / kWorkers;
   static constexpr int kWorkerRegisters = kWorkers == 1 ? 216 : 232;
-  static constexpr int kFeederRegisters = 40;
+  static constexpr int kProducerRegisters = 40;
 
   static constexpr int kStages = kKeyTiles == 4 ? 1 : 2;
 
-  /// With no stage to spare they would only wait for the feeder, which is slower at it.
+  /// With no stage to spare they would only wait for the producer, which is slower at it.
   static constexpr bool kWorkersNormalize = kStages == 1;
   static constexpr int kNormalizers = kWorkersNormalize ? kWorkers * kGroup : kTile;
 
@@ -57,9 +57,9 @@ struct BackwardMemory {
   Norms inverse_norms[kStages];
   Norms along[kWorkers];  ///< Each worker's share of x'dx.
   Sums sums;              ///< Handed over with `middle`.
-  InputRing<kStages> input_ring;
-  Ring<1> middle_ring;
-  Task task;  ///< Here it takes no registers.
+  InputPipeline<kStages> input_pipeline;
+  Pipeline<1> middle_pipeline;
+  Work work;  ///< Here it takes no registers.
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

@@ -1,4 +1,4 @@
-// The forward pass's roles side by side: the solver works ahead of the carriers, and the feeder
+// The forward pass's roles side by side: the solver works ahead of the carriers, and the producer
 // ahead of both. Where there is only one solver, finishers stand between it and the carriers.
 #include "cuda/delta_rule/hopper/forward_memory.cuh"
 #include "cuda/tile/launch.cuh"
@@ -31,7 +31,7 @@ CW_DEVICE void wait_for_own_rows() {
 template <class T, int kKeyTiles, int kAtOnce>
 struct StateKeeper {
   const Checkpoints& checkpoints;
-  const Task& task;
+  const Work& work;
   SharedTile<T> (&tiles)[kAtOnce];
   int chunk, value_tile;
 
@@ -41,55 +41,55 @@ struct StateKeeper {
     store(tiles[place], rounded);
     if (place + 1 < kAtOnce) return;
     const int first = value_tile * kKeyTiles + p - place;
-    keep_own_rows(checkpoints.state(task, chunk) + first * Checkpoints::kTileBytes, tiles, kAtOnce);
+    keep_own_rows(checkpoints.state(work, chunk) + first * Checkpoints::kTileBytes, tiles, kAtOnce);
   }
 };
 
 template <class Memory>
-struct Feeder {
+struct Producer {
   const ForwardSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
 
   CW_DEVICE void run() const {
     const int warp = warp_role();
-    const ForwardCopier<Memory> copier{sweep, task, memory};
+    const ForwardProducer<Memory> producer{sweep, work, memory};
     if constexpr (Memory::kHasFinishers) {
-      warp == kCopyWarp ? copy_with_gates(copier) : finish_inverses();
+      warp == kCopyWarp ? copy_with_gates(producer) : finish_inverses();
     } else if (warp == kCopyWarp) {
-      if (elect_one()) circulate(memory.input_ring, task.segment.chunks(), copier);
+      if (elect_one()) producer_loop(memory.input_pipeline, work.segment.chunks(), producer);
     } else if (warp < kGateWarp + Memory::kGateWarps) {
       prepare_gates(warp - kGateWarp);
     }
   }
 
   CW_DEVICE void prepare_gates(int first) const {
-    for (int chunk = first; chunk < task.segment.chunks(); chunk += Memory::kGateWarps) {
-      const GateInputs inputs = read_gates(sweep, task, chunk);
-      memory.input_ring.wait_free(chunk);
+    for (int chunk = first; chunk < work.segment.chunks(); chunk += Memory::kGateWarps) {
+      const GateInputs inputs = read_gates(sweep, work, chunk);
+      memory.input_pipeline.wait_free(chunk);
       hand_on(inputs, chunk);
     }
   }
 
   CW_DEVICE void hand_on(const GateInputs& inputs, int chunk) const {
     write_gates(memory.gates_of(chunk), inputs, sweep.scale);
-    memory.input_ring.fill(chunk);
+    memory.input_pipeline.fill(chunk);
   }
 
-  /// circulate() and prepare_gates() by one warp. It asks for a chunk's gates a turn ahead.
-  CW_DEVICE void copy_with_gates(const ForwardCopier<Memory>& copier) const {
-    const int chunks = task.segment.chunks();
+  /// producer_loop() and prepare_gates() by one warp. It asks for a chunk's gates a turn ahead.
+  CW_DEVICE void copy_with_gates(const ForwardProducer<Memory>& producer) const {
+    const int chunks = work.segment.chunks();
     GatesInFlight gates{};
-    if (chunks > 0) gates = GatesInFlight::from(sweep, task, 0);
+    if (chunks > 0) gates = GatesInFlight::from(sweep, work, 0);
     for (int chunk = 0; chunk < chunks + Memory::kStages; ++chunk) {
       const bool loads = chunk < chunks;
-      memory.input_ring.wait_free(chunk);
+      memory.input_pipeline.wait_free(chunk);
       if (elect_one()) {
-        if (chunk >= Memory::kStages) copier.drain_stage(chunk - Memory::kStages);
-        if (loads) copier.load_stage(chunk);
+        if (chunk >= Memory::kStages) producer.drain_stage(chunk - Memory::kStages);
+        if (loads) producer.load_stage(chunk);
       }
-      if (loads) hand_on(gates.land(sweep, task, chunk), chunk);
-      if (chunk + 1 < chunks) gates = GatesInFlight::from(sweep, task, chunk + 1);
+      if (loads) hand_on(gates.wait(sweep, work, chunk), chunk);
+      if (chunk + 1 < chunks) gates = GatesInFlight::from(sweep, work, chunk + 1);
     }
     if (elect_one()) wait_for_stores();  // The block may now end.
   }
@@ -98,20 +98,20 @@ struct Feeder {
   CW_DEVICE void finish_inverses() const {
     constexpr int kUnusedByOthers = 14;
     const auto sync = [] { sync_threads(kUnusedByOthers, Memory::kFinishers); };
-    for (int chunk = 0; chunk < task.segment.chunks(); ++chunk) {
-      auto& inverse = memory.factors[memory.factor_ring.slot(chunk)].inverse;
-      memory.finisher_ring.wait_full(chunk);
+    for (int chunk = 0; chunk < work.segment.chunks(); ++chunk) {
+      auto& inverse = memory.factors[memory.factor_pipeline.slot(chunk)].inverse;
+      memory.finisher_pipeline.wait_full(chunk);
       finish_inverse(inverse, sync);  // (D4)
       fence_async();
-      if (sweep.keeps_inverses(task)) {
+      if (sweep.keeps_inverses(work)) {
         sync();  // T is whole.
         if (warp_role() == 1 && elect_one()) {
-          store_bytes(sweep.checkpoints.inverse(task, chunk), inverse, sizeof inverse);
+          store_bytes(sweep.checkpoints.inverse(work, chunk), inverse, sizeof inverse);
           commit_stores();
           wait_for_stores();
         }
       }
-      memory.factor_ring.fill(chunk);
+      memory.factor_pipeline.fill(chunk);
     }
   }
 };
@@ -126,13 +126,13 @@ struct Forward {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(sweep.normalize ? Memory::kNormalizers : 0,
-                             Memory::kCarriers * kGroup);
-      memory.factor_ring.init(kGroup + (Memory::kHasFinishers ? Memory::kFinishers : 0),
-                              Memory::kCarriers * kGroup);
-      memory.finisher_ring.init(kGroup, 1);
+      memory.input_pipeline.init(sweep.normalize ? Memory::kNormalizers : 0,
+                                 Memory::kCarriers * kGroup);
+      memory.factor_pipeline.init(kGroup + (Memory::kHasFinishers ? Memory::kFinishers : 0),
+                                  Memory::kCarriers * kGroup);
+      memory.finisher_pipeline.init(kGroup, 1);
     }
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     const int group = group_index();
     if (group < Memory::kCarriers) {
@@ -142,8 +142,8 @@ struct Forward {
       set_registers<Forward, Memory::kSolverRegisters>();
       solve(memory, group - Memory::kCarriers);
     } else {
-      set_registers<Forward, Memory::kFeederRegisters>();
-      Feeder<Memory>{sweep, memory.task, memory}.run();
+      set_registers<Forward, Memory::kProducerRegisters>();
+      Producer<Memory>{sweep, memory.work, memory}.run();
     }
   }
 
@@ -152,7 +152,7 @@ struct Forward {
         StateKeeper<typename Memory::T, Memory::kKeyTiles, Memory::kBudget.checkpoint_tiles>;
     Carrier<Memory> carrier{sweep, memory, tile, {}};
     carrier.part().load(carrier.S);
-    const int chunks = memory.task.segment.chunks();
+    const int chunks = memory.work.segment.chunks();
     const auto prepare = [&](int chunk) {  // The two take turns at K, which is the longer job.
       if (!Memory::kCarriersNormalize || chunk >= chunks) return;
       const bool takes_keys = (chunk + tile) % 2 == 0;
@@ -160,7 +160,7 @@ struct Forward {
     };
     prepare(0);
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      const Keeper keeper{sweep.checkpoints, memory.task, memory.checkpoint[tile], chunk, tile};
+      const Keeper keeper{sweep.checkpoints, memory.work, memory.checkpoint[tile], chunk, tile};
       // As late as the solver allows. Any sooner, the carrier would wait for the loads.
       carrier.step(chunk, keeper, [&] { prepare(chunk + 1); }, [] {});
     }
@@ -171,7 +171,7 @@ struct Forward {
   /// Normalizes K, and finds the norms of Q, if the call asks for that. (D15)
   CW_DEVICE void normalize(Shared& memory, int chunk, bool keys, bool queries) const {
     if (!sweep.normalize) return;
-    memory.input_ring.while_raw(chunk, [&](int slot) {
+    memory.input_pipeline.while_raw(chunk, [&](int slot) {
       auto& in = memory.stages[slot];
       if (keys) normalize_at_once(memory.norms(chunk).k, in.K);
       if (queries && Memory::kOutputs) find_inverse_norms(memory.norms(chunk).q, in.Q);
@@ -179,20 +179,20 @@ struct Forward {
   }
 
   CW_DEVICE void solve(Shared& memory, int first_chunk) const {
-    const Task& task = memory.task;
-    const bool keep = !Memory::kHasFinishers && sweep.keeps_inverses(task);
-    for (int chunk = first_chunk; chunk < task.segment.chunks(); chunk += Memory::kSolvers) {
+    const Work& work = memory.work;
+    const bool keep = !Memory::kHasFinishers && sweep.keeps_inverses(work);
+    for (int chunk = first_chunk; chunk < work.segment.chunks(); chunk += Memory::kSolvers) {
       if constexpr (!Memory::kCarriersNormalize)
         normalize(memory, chunk, /*keys=*/true, /*queries=*/true);
       if (keep) wait_for_own_rows();
       const Solver<Memory> solver{sweep, memory};
       solver.step(chunk);
-      if constexpr (Memory::kHasFinishers) memory.finisher_ring.fill(chunk);
+      if constexpr (Memory::kHasFinishers) memory.finisher_pipeline.fill(chunk);
       if constexpr (Memory::kOutputs && Memory::kScoresLate) solver.score_late(chunk);
       fence_async();
-      memory.factor_ring.fill(chunk);
-      const auto& factors = memory.factors[memory.factor_ring.slot(chunk)];
-      if (keep) keep_own_rows(sweep.checkpoints.inverse(task, chunk), factors.inverse, 2);
+      memory.factor_pipeline.fill(chunk);
+      const auto& factors = memory.factors[memory.factor_pipeline.slot(chunk)];
+      if (keep) keep_own_rows(sweep.checkpoints.inverse(work, chunk), factors.inverse, 2);
     }
     wait_for_own_rows();
   }

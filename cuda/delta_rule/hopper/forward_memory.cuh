@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "cuda/delta_rule/chunked/forward.cuh"
-#include "cuda/delta_rule/hopper/input_ring.cuh"
+#include "cuda/delta_rule/hopper/input_pipeline.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -32,24 +32,24 @@ struct ForwardMemory {
   static constexpr int kValueTiles = kValues;
   static constexpr bool kOutputs = kWithOutputs;
 
-  // Four warpgroups: a carrier for each value tile, solvers that take turns, and the feeder.
+  // Four warpgroups: a carrier for each value tile, solvers that take turns, and the producer.
   static constexpr int kCarriers = kValueTiles;
   static constexpr int kSolvers = 3 - kCarriers;
 
   /// A lone solver would hold up the rest. So it only starts each inverse, and three of the
-  /// feeder's warps finish it.
+  /// producer's warps finish it.
   static constexpr bool kHasFinishers = kSolvers == 1;
   static constexpr int kFinishers = 3 * kWarp;
   static constexpr bool kScoresLate = kHasFinishers;  ///< They have some of its registers.
 
-  /// Whichever role there are two of has the time to normalize. The feeder would be too slow.
+  /// Whichever role there are two of has the time to normalize. The producer would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
   static constexpr int kNormalizers = (kCarriersNormalize ? 2 : 1) * kGroup;  ///< Of one chunk.
 
   static constexpr ForwardBudget kBudget = forward_budget(kKeyTiles, kOutputs);
   static constexpr int kCarrierRegisters = kBudget.carrier_registers;
   static constexpr int kSolverRegisters = kBudget.solver_registers;
-  static constexpr int kFeederRegisters =
+  static constexpr int kProducerRegisters =
       512 - kCarriers * kCarrierRegisters - kSolvers * kSolverRegisters;
   static constexpr int kStages = kBudget.stages;
   static constexpr int kFactorSlots = kBudget.factor_slots;
@@ -65,13 +65,13 @@ struct ForwardMemory {
   Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< S' on its way out.
   Gates gates[kStages];
   Norms inverse_norms[kStages];
-  InputRing<kStages> input_ring;
-  Ring<kFactorSlots> factor_ring;
-  Ring<kFactorSlots> finisher_ring;  ///< Its items are free when `factor_ring`'s are.
-  Task task;                         ///< Here it takes no registers.
+  InputPipeline<kStages> input_pipeline;
+  Pipeline<kFactorSlots> factor_pipeline;
+  Pipeline<kFactorSlots> finisher_pipeline;  ///< Its items are free when `factor_pipeline`'s are.
+  Work work;                                 ///< Here it takes no registers.
 
-  CW_DEVICE Gates& gates_of(int chunk) { return gates[input_ring.slot(chunk)]; }
-  CW_DEVICE Norms& norms(int chunk) { return inverse_norms[input_ring.slot(chunk)]; }
+  CW_DEVICE Gates& gates_of(int chunk) { return gates[input_pipeline.slot(chunk)]; }
+  CW_DEVICE Norms& norms(int chunk) { return inverse_norms[input_pipeline.slot(chunk)]; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

@@ -1,7 +1,7 @@
-// The backward pass by one warpgroup, which is both the worker and its feeder.
+// The backward pass by one warpgroup, which is both the worker and its producer.
 #include "cuda/delta_rule/chunked/backward.cuh"
 
-#include "cuda/delta_rule/portable/input_turns.cuh"
+#include "cuda/delta_rule/portable/input_pipeline.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule::portable {
@@ -49,8 +49,8 @@ struct Memory {
   Tile scores[2];
   Gates gates;
   Sums sums;
-  Turns<1> middle_ring;
-  Task task;
+  SerialPipeline<1> middle_pipeline;
+  Work work;
 };
 
 /// Stands for a Stage that has room for all its keys.
@@ -65,25 +65,26 @@ struct Block {
   using T = Memory::T;
 
   const BackwardSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
 
   CW_DEVICE void run() const {
-    Preparer preparer{sweep, task};
-    Worker<Memory> worker{sweep, task, memory, 0, {}};
-    load_state(worker.E, sweep.first_state(task), worker.window());
-    take_turns<1>(task.segment.chunks(), *this, [&](int step) {
+    Preparer preparer{sweep, work};
+    Worker<Memory> worker{sweep, work, memory, 0, {}};
+    load_state(worker.E, sweep.first_state(work), worker.window());
+    serial_loop<1>(work.segment.chunks(), *this, [&](int step) {
       auto&& in = inputs(step);
       preparer.step(step, memory.gates, [&] {
         normalize_rows(in.K, 0);
         normalize_rows(in.Q, 1);
       });
-      go_back(worker, step, in, memory.gates);
+      backward_step(worker, step, in, memory.gates);
     });
-    store_state(sweep.last_state(task), worker.E, worker.window());
+    store_state(sweep.last_state(work), worker.E, worker.window());
   }
 
-  CW_DEVICE void go_back(Worker<Memory>& worker, int step, auto& in, const Gates& gates) const {
+  CW_DEVICE void backward_step(Worker<Memory>& worker, int step, auto& in,
+                               const Gates& gates) const {
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
     worker.publish_E();
@@ -114,52 +115,52 @@ struct Block {
   }
 
   CW_DEVICE void load_stage(int step) const {
-    const ChunkRows rows = sweep.rows_at(task, step);
-    sweep.k.load(memory.stage.K, rows, task.key_head, 0, Together{});
-    sweep.q.load(memory.stage.Q, rows, task.key_head, 0, Together{});
-    sweep.d_o.load(memory.stage.dO, rows, task.head, task.slice, Together{});
-    fetch(memory.middle.inverse, inverse_at(step), Together{});
+    const ChunkRows rows = sweep.rows_at(work, step);
+    sweep.k.load(memory.stage.K, rows, work.key_head, 0, WholeGroup{});
+    sweep.q.load(memory.stage.Q, rows, work.key_head, 0, WholeGroup{});
+    sweep.d_o.load(memory.stage.dO, rows, work.head, work.slice, WholeGroup{});
+    fetch(memory.middle.inverse, inverse_at(step), WholeGroup{});
     if constexpr (Memory::kGradients) {
-      fetch(memory.middle.S, state_at(step), Together{});
-      sweep.v.load(memory.middle.V, rows, task.head, task.slice, Together{});
+      fetch(memory.middle.S, state_at(step), WholeGroup{});
+      sweep.v.load(memory.middle.V, rows, work.head, work.slice, WholeGroup{});
     }
   }
 
   CW_DEVICE void drain_stage(int step) const {
     if constexpr (Memory::kGradients) {
       if constexpr (!Memory::kPagesKeys) store_keys(step, 0);
-      sweep.dv.store(memory.middle.dV, sweep.rows_at(task, step), task.head, task.slice);
+      sweep.dv.store(memory.middle.dV, sweep.rows_at(work, step), work.head, work.slice);
       if (sweep.gated) write_sum(sweep.dg, step, [&] { return gate_gradient(memory.sums); });
     }
   }
 
   CW_DEVICE void store_keys(int step, int first_tile) const {
-    sweep.dq.store(memory.stage.Q, sweep.rows_at(task, step), sweep.part(task), first_tile);
-    sweep.dk.store(memory.stage.K, sweep.rows_at(task, step), sweep.part(task), first_tile);
+    sweep.dq.store(memory.stage.Q, sweep.rows_at(work, step), sweep.part(work), first_tile);
+    sweep.dk.store(memory.stage.K, sweep.rows_at(work, step), sweep.part(work), first_tile);
   }
 
   CW_DEVICE void write_sum(const Tokens& tensor, int step, const auto& sum) const {
     if (warp_in_group() == 0)
-      write_scalars(tensor, sweep.rows_at(task, step), sweep.part(task), sum());
+      write_scalars(tensor, sweep.rows_at(work, step), sweep.part(work), sum());
   }
 
   CW_DEVICE decltype(auto) inputs(int step) const {
     auto& in = memory.stage;
     if constexpr (Memory::kPagesKeys) {
-      const ChunkRows rows = sweep.rows_at(task, step);
+      const ChunkRows rows = sweep.rows_at(work, step);
       return PagedStage<T, Memory::kKeyTiles>{
-          {in.Q, {sweep.q, rows, task.key_head}}, {in.K, {sweep.k, rows, task.key_head}}, in.dO};
+          {in.Q, {sweep.q, rows, work.key_head}}, {in.K, {sweep.k, rows, work.key_head}}, in.dO};
     } else {
       return in;
     }
   }
 
-  CW_DEVICE int chunk_at(int step) const { return task.segment.chunk_from_end(step); }
+  CW_DEVICE int chunk_at(int step) const { return work.segment.chunk_from_end(step); }
   CW_DEVICE const void* inverse_at(int step) const {
-    return sweep.checkpoints.inverse(task, chunk_at(step));
+    return sweep.checkpoints.inverse(work, chunk_at(step));
   }
   CW_DEVICE const void* state_at(int step) const {
-    return sweep.checkpoints.state(task, chunk_at(step));
+    return sweep.checkpoints.state(work, chunk_at(step));
   }
 };
 
@@ -170,7 +171,7 @@ struct Backward : InTurn {
   BackwardSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    if (take_task(sweep, memory.task)) Block<Memory>{sweep, memory.task, memory}.run();
+    if (take_work(sweep, memory.work)) Block<Memory>{sweep, memory.work, memory}.run();
   }
 };
 

@@ -3,7 +3,7 @@
 
 #include <type_traits>
 
-#include "cuda/delta_rule/portable/input_turns.cuh"
+#include "cuda/delta_rule/portable/input_pipeline.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule::portable {
@@ -23,9 +23,9 @@ struct Memory {
   std::conditional_t<kScoresLate, CompactFactors<T>, Factors<T>> factors[1];
   Gates gates;
   Norms inverse_norms;
-  InputTurns<kStages> input_ring;
-  Turns<1> factor_ring;
-  Task task;
+  InputPipeline<kStages> input_pipeline;
+  SerialPipeline<1> factor_pipeline;
+  Work work;
 
   CW_DEVICE Gates& gates_of(int /*chunk*/) { return gates; }
   CW_DEVICE Norms& norms(int /*chunk*/) { return inverse_norms; }
@@ -50,26 +50,26 @@ struct Forward : InTurn {
   ForwardSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    const Task& task = memory.task;
-    if (!take_task(sweep, memory.task)) return;
+    const Work& work = memory.work;
+    if (!take_work(sweep, memory.work)) return;
     const Checkpoints& kept = sweep.checkpoints;
-    const ForwardCopier<Memory> copier{sweep, task, memory};
-    Preparer preparer{sweep, task};
+    const ForwardProducer<Memory> producer{sweep, work, memory};
+    Preparer preparer{sweep, work};
     const Solver<Memory> solver{sweep, memory};
     Carrier<Memory> carrier{sweep, memory, 0, {}};
 
     carrier.part().load(carrier.S);
-    take_turns<Memory::kStages>(task.segment.chunks(), copier, [&](int chunk) {
-      auto& in = memory.stages[memory.input_ring.slot(chunk)];
+    serial_loop<Memory::kStages>(work.segment.chunks(), producer, [&](int chunk) {
+      auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
       auto& factors = memory.factors[0];
       preparer.step(chunk, memory.gates, [&] {
         if constexpr (Memory::kOutputs) find_inverse_norms(memory.inverse_norms.q, in.Q);
         normalize_at_once(memory.inverse_norms.k, in.K);
       });
       solver.step(chunk);
-      if (sweep.keeps_inverses(task)) {
+      if (sweep.keeps_inverses(work)) {
         unrolled<2>(
-            [&](int t) { Keeper{kept.inverse(task, chunk)}.take(t, load(factors.inverse[t])); });
+            [&](int t) { Keeper{kept.inverse(work, chunk)}.take(t, load(factors.inverse[t])); });
       }
       sync_group();  // The factors are whole.
       const auto store_late_scores = [&] {
@@ -79,7 +79,7 @@ struct Forward : InTurn {
           sync_group();  // P is whole.
         }
       };
-      const Keeper keeper{kept.data ? kept.state(task, chunk) : nullptr};
+      const Keeper keeper{kept.data ? kept.state(work, chunk) : nullptr};
       carrier.step(chunk, keeper, [] {}, store_late_scores);
     });
     carrier.finish();

@@ -48,12 +48,12 @@ struct RecurrentBackward {
 
   CW_DEVICE void run(Shared& shared) const {
     const std::int64_t heads = dv.heads;
-    for (std::int64_t task = block_index(); task < in.sequences.count * heads;
-         task += block_count()) {
+    for (std::int64_t pair = block_index(); pair < in.sequences.count * heads;
+         pair += block_count()) {
       for (int column = 0; column < dv.width; column += kBlockColumns) {
-        const Place whole{in.sequences.at(task / heads), task % heads, column};
-        keep_checkpoints(task / heads, whole, shared);
-        go_back(task / heads, whole, shared);
+        const Place whole{in.sequences.at(pair / heads), pair % heads, column};
+        keep_checkpoints(pair / heads, whole, shared);
+        backward_step(pair / heads, whole, shared);
       }
     }
   }
@@ -79,7 +79,7 @@ struct RecurrentBackward {
     }
   }
 
-  CW_DEVICE void go_back(std::int64_t n, const Place& whole, Shared& shared) const {
+  CW_DEVICE void backward_step(std::int64_t n, const Place& whole, Shared& shared) const {
     Columns<kRows> E;
     E.load(dht.at(n, whole.head), whole.first_column, shared.buffer);
     for (std::int64_t w = divide_up(whole.span.tokens, kWindow) - 1; w >= 0; --w) {
@@ -190,10 +190,10 @@ Launches prepare(const Call& call, Arena& workspace) {
   const std::int64_t window = std::min<std::int64_t>(kWindow, call.shape.T);
   auto* const checkpoints = workspace.take<Image>(call.sequences.total / kWindow * heads);
   auto* const histories = workspace.take<Image>(blocks * window);
-  const Staged dq = Staged::in_float32(workspace, call.dq, call.group());
-  const Staged dk = Staged::in_float32(workspace, call.dk, call.group());
-  const Staged dbeta = Staged::in_float32(workspace, call.dbeta);
-  const Staged dg = Staged::in_float32(workspace, call.dg);
+  const AlignedCopy dq = AlignedCopy::in_float32(workspace, call.dq, call.group());
+  const AlignedCopy dk = AlignedCopy::in_float32(workspace, call.dk, call.group());
+  const AlignedCopy dbeta = AlignedCopy::in_float32(workspace, call.dbeta);
+  const AlignedCopy dg = AlignedCopy::in_float32(workspace, call.dg);
 
   return [=](void* stream) {
     launch(RecurrentBackward<kRows>{Inputs(call), call.d_o, call.dv, dq.tensor(), dk.tensor(),

@@ -1,4 +1,4 @@
-// Copies by the copy engine. One thread starts each, and it reports to a barrier.
+// Copies by TMA. One thread starts each, and it reports to a barrier.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +10,13 @@
 
 namespace chunkwise::kernels::inline hopper {
 
-inline constexpr int kFeeders = 1;
+inline constexpr int kProducerLanes = 1;
 
-CW_DEVICE bool is_feeder() { return elect_one(); }
+CW_DEVICE bool is_producer() { return elect_one(); }
 CW_DEVICE bool is_storer() { return thread_index() % kGroup == 0; }
-CW_DEVICE void report_loads(Barrier& landed) { arrive(landed); }
+CW_DEVICE void report_loads(Barrier& full) { arrive(full); }
 
-/// A token tensor, described so that the copy engine itself clips a chunk at its sequence's end.
+/// A token tensor, described so that TMA itself clips a chunk at its sequence's end.
 ///
 /// The engine clips a box at the edge of the tensor: what lies beyond loads as zeros and is not
 /// stored. That pads any head size to whole tiles, and ends the sequences of a dense batch.
@@ -30,12 +30,12 @@ CW_DEVICE void report_loads(Barrier& landed) { arrive(landed); }
 ///     back        F + 1    2^34 - s          F, which is F tokens back: addresses wrap at 2^64
 ///
 /// Moving the base address back instead would fault, because a clipped load touches it.
-class ChunkMap {
+class TileLoader {
  public:
-  ChunkMap() = default;
+  TileLoader() = default;
 
   /// The tensor must fit().
-  explicit ChunkMap(const Tokens& tensor) : ragged_(tensor.batches == 1) {
+  explicit TileLoader(const Tokens& tensor) : ragged_(tensor.batches == 1) {
     if (tensor.batches * tensor.tokens * tensor.heads == 0) return;
     const auto bytes = [](std::int64_t extent, std::int64_t stride) -> std::uint64_t {
       return extent > 1 ? 2 * stride : sizeof(Piece);
@@ -68,10 +68,10 @@ class ChunkMap {
   /// Each of these moves kCount neighbouring tiles, from tile `first` of the head's columns on.
   template <class T, int kCount>
   CW_DEVICE void load(SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head, int first,
-                      Barrier& landed) const {
-    expect_bytes(landed, sizeof tiles);
+                      Barrier& full) const {
+    expect_bytes(full, sizeof tiles);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) load_box(&tiles[i], map_, box(rows, head, first + i), landed);
+    for (int i = 0; i < kCount; ++i) load_box(&tiles[i], map_, box(rows, head, first + i), full);
   }
 
   template <class T, int kCount>
@@ -102,17 +102,17 @@ class ChunkMap {
 };
 
 template <class Target>
-CW_DEVICE void fetch(Target& target, const void* source, Barrier& landed,
+CW_DEVICE void fetch(Target& target, const void* source, Barrier& full,
                      int bytes = sizeof(Target)) {
-  expect_bytes(landed, bytes);
-  load_bytes(&target, source, bytes, landed);
+  expect_bytes(full, bytes);
+  load_bytes(&target, source, bytes, full);
 }
 
 /// The block waits for its loads, as others share its SM.
-class Loader {
+class SerialProducer {
  public:
-  CW_DEVICE explicit Loader(Barrier& landed) : landed_(landed) {
-    if (thread_index() == 0) init_barrier(landed_, 1);
+  CW_DEVICE explicit SerialProducer(Barrier& full) : full_(full) {
+    if (thread_index() == 0) init_barrier(full_, 1);
   }
 
   /// Once all threads have come here, one calls loads(barrier).
@@ -121,12 +121,12 @@ class Loader {
     fence_async();
     sync_group();
     if (thread_index() != 0) return;
-    loads(landed_);
-    arrive(landed_);
+    loads(full_);
+    arrive(full_);
   }
 
   CW_DEVICE void wait() {
-    wait_phase(landed_, phase_++ % 2);
+    wait_phase(full_, phase_++ % 2);
     sync_warp();
   }
 
@@ -137,7 +137,7 @@ class Loader {
   }
 
  private:
-  Barrier& landed_;
+  Barrier& full_;
   int phase_ = 0;
 };
 

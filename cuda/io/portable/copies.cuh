@@ -7,40 +7,41 @@
 
 #include "cuda/io/gather.cuh"
 #include "cuda/schedule/chunk_rows.cuh"
+#include "cuda/tile/serial.cuh"
 #include "cuda/tile/shared.cuh"
-#include "cuda/tile/turns.cuh"
 
 namespace chunkwise::kernels::inline portable {
 
-inline constexpr int kFeeders = kWarp;
+inline constexpr int kProducerLanes = kWarp;
 
-CW_DEVICE bool is_feeder() { return true; }
+CW_DEVICE bool is_producer() { return true; }
 CW_DEVICE bool is_storer() { return true; }
-CW_DEVICE void report_loads(Barrier& landed) { arrive_after_pieces(landed); }
+CW_DEVICE void report_loads(Barrier& full) { arrive_after_pieces(full); }
 
 /// The threads that share a load.
-template <class Landing>
-inline constexpr int kCopiers = std::is_same_v<Landing, Barrier&> ? kFeeders : kGroup;
+template <class FullBarrier>
+inline constexpr int kLoadingThreads =
+    std::is_same_v<FullBarrier, Barrier&> ? kProducerLanes : kGroup;
 
 /// A token tensor. What lies past a chunk's rows or the tensor's width loads as zeros, and is not
 /// stored. That pads any head size to whole tiles, and ends each sequence.
-class ChunkMap {
+class TileLoader {
  public:
-  ChunkMap() = default;
+  TileLoader() = default;
 
   /// The tensor must fit().
-  explicit ChunkMap(const Tokens& tensor) : tensor_(tensor) {}
+  explicit TileLoader(const Tokens& tensor) : tensor_(tensor) {}
 
   static bool fits(const Tokens& tensor) { return is_aligned(tensor); }
 
   /// Each of these moves kCount neighbouring tiles, from tile `first` of the head's columns on.
-  template <class T, int kCount, class Landing>
+  template <class T, int kCount, class FullBarrier>
   CW_DEVICE void load(SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head, int first,
-                      Landing&& /*landed*/) const {
-    visit<kCopiers<Landing>>(tiles, rows, head, first,
-                             [](Piece& shared, const Piece* global, bool inside) {
-                               load_piece(shared, global, inside);
-                             });
+                      FullBarrier&& /*full*/) const {
+    visit<kLoadingThreads<FullBarrier>>(tiles, rows, head, first,
+                                        [](Piece& shared, const Piece* global, bool inside) {
+                                          load_piece(shared, global, inside);
+                                        });
   }
 
   template <class T, int kCount>
@@ -75,29 +76,30 @@ class ChunkMap {
   Tokens tensor_;
 };
 
-template <class Target, class Landing>
-CW_DEVICE void fetch(Target& target, const void* source, Landing&& /*landed*/,
+template <class Target, class FullBarrier>
+CW_DEVICE void fetch(Target& target, const void* source, FullBarrier&& /*full*/,
                      int bytes = sizeof(Target)) {
   const int pieces = bytes / static_cast<int>(sizeof(Piece));
 #pragma unroll 4
-  for (int i = thread_index() % kCopiers<Landing>; i < pieces; i += kCopiers<Landing>) {
+  for (int i = thread_index() % kLoadingThreads<FullBarrier>; i < pieces;
+       i += kLoadingThreads<FullBarrier>) {
     load_piece(reinterpret_cast<Piece*>(&target)[i], static_cast<const Piece*>(source) + i);
   }
 }
 
 /// The block waits for its loads, as others share its SM.
-struct Loader {
+struct SerialProducer {
   // NOLINTBEGIN(readability-convert-member-functions-to-static): Hopper's has a state.
-  CW_DEVICE explicit Loader(Barrier& /*unused*/) {}
+  CW_DEVICE explicit SerialProducer(Barrier& /*unused*/) {}
 
-  /// Once all threads have come here, each calls loads(Together{}).
+  /// Once all threads have come here, each calls loads(WholeGroup{}).
   template <class Function>
   CW_DEVICE void start(const Function& loads) {
     sync_group();
-    loads(Together{});
+    loads(WholeGroup{});
   }
 
-  CW_DEVICE void wait() { land(); }
+  CW_DEVICE void wait() { wait_for_loads(); }
 
   template <class Function>
   CW_DEVICE void load(const Function& loads) {

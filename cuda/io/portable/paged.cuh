@@ -35,14 +35,14 @@ struct ImageSource {
   const void* images;
 
   CW_DEVICE void load(auto& page, int p) const {
-    fetch(page, static_cast<const Image*>(images) + p, Together{});
-    land();
+    fetch(page, static_cast<const Image*>(images) + p, WholeGroup{});
+    wait_for_loads();
   }
 };
 
 /// A chunk of a token tensor.
 struct ChunkSource {
-  const ChunkMap& map;
+  const TileLoader& map;
   ChunkRows rows;
   int head;
   int first_tile = 0;
@@ -50,8 +50,8 @@ struct ChunkSource {
   float squares = 0;     ///< Of this thread's row.
 
   CW_DEVICE void load(auto& page, int p) const {
-    map.load(page, rows, head, first_tile + p, Together{});
-    land();
+    map.load(page, rows, head, first_tile + p, WholeGroup{});
+    wait_for_loads();
     if (normalizers < 0) return;
     if (thread_index() / kTile == normalizers)
       scale_row(page, thread_index() % kTile, inverse_norm(squares));

@@ -23,14 +23,16 @@ Split split_for(const Call& call) {
   return split_of(call, std::max(slices_for(K, V), slices_for(V, K)));
 }
 
-/// The call with each tensor where a ChunkMap can reach it.
-struct StagedCall {
-  StagedVectors vectors;
-  Staged a, b;
-  Staged da{}, db{};
+/// The call with each tensor where a TileLoader can reach it.
+struct AlignedCall {
+  AlignedVectors vectors;
+  AlignedCopy a, b;
+  AlignedCopy da{}, db{};
 
-  StagedCall(const Call& call, const StagedVectors& common, Arena& arena)
-      : vectors(common), a(Staged::vectors(arena, call.a)), b(Staged::vectors(arena, call.b)) {}
+  AlignedCall(const Call& call, const AlignedVectors& common, Arena& arena)
+      : vectors(common),
+        a(AlignedCopy::vectors(arena, call.a)),
+        b(AlignedCopy::vectors(arena, call.b)) {}
 
   /// Stages the inputs, and returns the call that reads them.
   Call begin(Call call, void* stream) const {
@@ -65,22 +67,22 @@ class Sweeper {
 
   void run(const Roles& r, void* stream) const {
     const BlockShape block = block_shape(r.key.width);
-    const bool solves = r.way.solves;
-    ChunkedSweep sweep{grid_of(call_, split_, slices_for(r.key.width, r.value.width)),
-                       ChunkMap(r.query),
-                       ChunkMap(r.key),
-                       ChunkMap(r.value),
-                       ChunkMap(r.a),
-                       ChunkMap(r.b),
-                       ChunkMap(r.u),
-                       ChunkMap(r.out),
-                       r.way,
-                       Scaling::of(r.way),
+    const bool solves = r.direction.solves;
+    ChunkedSweep sweep{scheduler_of(call_, split_, slices_for(r.key.width, r.value.width)),
+                       TileLoader(r.query),
+                       TileLoader(r.key),
+                       TileLoader(r.value),
+                       TileLoader(r.a),
+                       TileLoader(r.b),
+                       TileLoader(r.u),
+                       TileLoader(r.out),
+                       r.direction,
+                       Scaling::of(r.direction),
                        r.out.width > 0,
                        solves && r.u.width > 0};
     sweep.key_slices = key_slices_for(r.key.width);
     sweep.carries = {r.start, r.finish, solves ? linked_ : linked_.transposed(), transitions_,
-                     r.way.backwards()};
+                     r.direction.backwards()};
     if (solves && split_.slots > 0) {
       ChunkedSweep summary = summary_of(sweep, block);
       summary.writes_out = summary.writes_u = false;
@@ -97,34 +99,35 @@ class Sweeper {
 };
 
 Launches forward(const Call& call, Arenas& arenas) {
-  const StagedCall staged(call, StagedVectors::forward(arenas.workspace, call), arenas.workspace);
+  const AlignedCall aligned(call, AlignedVectors::forward(arenas.workspace, call),
+                            arenas.workspace);
   const Sweeper sweeper(call, arenas.workspace);
   return [=](void* stream) {
-    sweeper.run(output_sweep(staged.begin(call, stream)), stream);
-    staged.end(call, stream);
+    sweeper.run(output_sweep(aligned.begin(call, stream)), stream);
+    aligned.end(call, stream);
   };
 }
 
 Launches backward(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
   const int parts = key_slices_for(call.shape.V);
-  StagedCall staged(call, StagedVectors::backward(workspace, call, parts), workspace);
-  staged.da = Staged::vectors(workspace, call.da, parts);
-  staged.db = Staged::vectors(workspace, call.db, parts);
-  const Tokens& v = staged.vectors.v.tensor();
+  AlignedCall aligned(call, AlignedVectors::backward(workspace, call, parts), workspace);
+  aligned.da = AlignedCopy::vectors(workspace, call.da, parts);
+  aligned.db = AlignedCopy::vectors(workspace, call.db, parts);
+  const Tokens& v = aligned.vectors.v.tensor();
   const Tokens U = take_tokens(workspace, v, v.heads, v.width, v.dtype);
   const Tokens Z = take_tokens(workspace, v, v.heads, v.width, v.dtype);
   const Sweeper forwards(call, workspace);
   const Sweeper backwards(call, workspace);
 
   return [=](void* stream) {
-    const Call usable = staged.begin(call, stream);
+    const Call usable = aligned.begin(call, stream);
     const auto run = [&](const Roles& roles) {
-      (roles.way.backwards() ? backwards : forwards).run(roles, stream);
+      (roles.direction.backwards() ? backwards : forwards).run(roles, stream);
     };
     std::ranges::for_each(solving_sweeps(usable, U, Z), run);
     std::ranges::for_each(reading_sweeps(usable, U, Z), run);
-    staged.end(call, stream);
+    aligned.end(call, stream);
   };
 }
 

@@ -1,6 +1,7 @@
 // IPLR's one chunked kernel, role by role. They are those of the delta rule's forward kernel.
 //
-//     feeder -- Q, K, V, A, B --> solver -- T and three score tiles --> carriers -- O, U --> feeder
+//     producer -- Q, K, V, A, B --> solver -- T and three score tiles --> carriers -- O, U -->
+//     producer
 //
 // The letters are those of the forward pass; call.cuh says what they stand for in the other sweeps.
 // Carriers compute every product transposed. The labels are those of docs/iplr.md.
@@ -50,7 +51,7 @@ struct Carrier {
   int tile;                          ///< Which of the block's value tiles.
   Accumulator S[Memory::kKeyTiles];  ///< Transposed, like every tile here.
 
-  CW_DEVICE StatePart part() const { return {sweep, memory.task, Memory::kCarriers, tile}; }
+  CW_DEVICE StatePart part() const { return {sweep, memory.work, Memory::kCarriers, tile}; }
 
   CW_DEVICE void start() {
     part().load(S);
@@ -64,15 +65,15 @@ struct Carrier {
 
   /// Phi has no unit, and with no tokens a state must pass through exactly.
   CW_DEVICE void rescale(float factor) {
-    if (part().finds_phi() || memory.task.segment.tokens == 0) return;
+    if (part().finds_phi() || memory.work.segment.tokens == 0) return;
     unrolled<Memory::kKeyTiles>([&](int p) { S[p] = factor * S[p]; });
   }
 
   /// The first half of a step. It calls before_solve() between its uses of AK and of T.
   CW_DEVICE Operand<T> find_u(int step, auto& in, const auto& before_solve) {
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     const Operand<T> U =
-        sweep.way.solves ? solve(step, in, before_solve) : load(transposed(in.U[tile]));
+        sweep.direction.solves ? solve(step, in, before_solve) : load(transposed(in.U[tile]));
     if (sweep.writes_u) {
       sync_first_groups<Memory::kCarriers>();  // No one still reads A.
       store(transposed(in.U[tile]), U);
@@ -84,9 +85,9 @@ struct Carrier {
   CW_DEVICE void go_through(int step, auto& in, const Operand<T>& U) {
     const Operand<T> V =
         sweep.writes_out ? write_output(step, in, U) : load(transposed(in.V[tile]));
-    memory.factor_ring.release(step);
+    memory.factor_pipeline.release(step);
     update_state(in, V, U);
-    memory.input_ring.release(step);  // The feeder may now store O and U.
+    memory.input_pipeline.release(step);  // The producer may now store O and U.
   }
 
   /// When a token repeats, X grows along the chunk while U does not. So X needs two terms, like T.
@@ -94,7 +95,7 @@ struct Carrier {
   CW_DEVICE Operand<T> solve(int step, const auto& in, const auto& before_solve) {
     Accumulator X;
     read_state<T>(X, S, in.A);
-    memory.factor_ring.wait_full(step);
+    memory.factor_pipeline.wait_full(step);
     multiply_add(X, load(transposed(in.V[tile])), transposed(memory.AK(step)));
     wait_for(X);
     const Operand<T> terms[] = {narrow<T>(X), narrow_rest<T>(X)};
@@ -107,7 +108,7 @@ struct Carrier {
     multiply_add(U, terms[1], transposed(inverse[0]));
     wait_for(U);
     if constexpr (std::is_same_v<T, fp16>)
-      U = memory.inverse_unit[memory.factor_ring.slot(step)] * U;
+      U = memory.inverse_unit[memory.factor_pipeline.slot(step)] * U;
     if (sweep.summarize) add_rest_of_u(narrow_rest<T>(U), in);
     return narrow<T>(U);
   }
@@ -121,11 +122,11 @@ struct Carrier {
 
   /// Returns V, whose place O takes. (I5), (I9), (I11), (I12)
   CW_DEVICE Operand<T> write_output(int step, auto& in, const Operand<T>& U) const {
-    const auto& factors = memory.output_scores(step, sweep.way);
+    const auto& factors = memory.output_scores(step, sweep.direction);
     Accumulator O;
     read_state<T>(O, S, in.Q);
     const Operand<T> V = load(transposed(in.V[tile]));
-    memory.factor_ring.wait_full(step);
+    memory.factor_pipeline.wait_full(step);
     multiply_add(O, V, transposed(factors.QK));
     multiply_add(O, U, transposed(factors.QB));
     wait_for(O);
@@ -135,7 +136,7 @@ struct Carrier {
 
   /// (I6), (I10)
   CW_DEVICE void update_state(const auto& in, Operand<T> V, const Operand<T>& U) {
-    if (sweep.way.backwards()) V = narrow<T>(sweep.scaling.value * widen(V));
+    if (sweep.direction.backwards()) V = narrow<T>(sweep.scaling.value * widen(V));
 #pragma unroll
     for (int p = 0; p < Memory::kKeyTiles; ++p) {
       multiply_add(S[p], V, in.K[p]);
@@ -154,15 +155,16 @@ struct Solver {
   Memory& memory;
 
   CW_DEVICE void score_solve(int step, const auto& in) const {
-    store(memory.AK(step), score(in.A, in.K, sweep.scaling.value, sweep.way.backwards()));
+    store(memory.AK(step), score(in.A, in.K, sweep.scaling.value, sweep.direction.backwards()));
   }
 
   /// It calls make_room() once it has the scores, and before it stores them.
   CW_DEVICE void score_output(int step, const auto& in, const auto& make_room) const {
-    const Operand<T> QK = score(in.Q, in.K, sweep.scaling.value, sweep.way.order != Order::lagging);
-    const Operand<T> QB = score(in.Q, in.B, 1, sweep.way.order == Order::forwards);
+    const Operand<T> QK =
+        score(in.Q, in.K, sweep.scaling.value, sweep.direction.order != Order::lagging);
+    const Operand<T> QB = score(in.Q, in.B, 1, sweep.direction.order == Order::forwards);
     make_room();
-    auto& scores = memory.output_scores(step, sweep.way);
+    auto& scores = memory.output_scores(step, sweep.direction);
     store(scores.QK, QK);
     store(scores.QB, QB);
   }
@@ -171,13 +173,13 @@ struct Solver {
   CW_DEVICE Operand<T> score(const auto& readers, const auto& writers, float scale,
                              bool sees_own) const {
     const Accumulator dots = scale * row_products(readers, writers);
-    return narrow<T>(sweep.way.backwards() ? upper(dots, sees_own) : lower(dots, sees_own));
+    return narrow<T>(sweep.direction.backwards() ? upper(dots, sees_own) : lower(dots, sees_own));
   }
 
   /// (I3). Backwards, A and B have changed places, and the sweep needs T'.
   CW_DEVICE void invert(int step, const auto& in) const {
     Inverse<T>& place = memory.inverse(step);
-    const bool backwards = sweep.way.backwards();
+    const bool backwards = sweep.direction.backwards();
     const Accumulator N = row_products(backwards ? in.B : in.A, backwards ? in.A : in.B);
     invert_lower(place.scratch, N);
     if (std::is_same_v<T, bf16> && !backwards) return;
@@ -191,8 +193,8 @@ struct Solver {
   CW_DEVICE Accumulator fit(const Accumulator& inverse, int step) const {
     if constexpr (std::is_same_v<T, bf16>) return inverse;
     constexpr float kHeadroom = 0x1p-14f;
-    const int slot = memory.factor_ring.slot(step);
-    const float peak = group_peak(own_peaks(inverse), memory.inverse_peaks[slot]);
+    const int slot = memory.factor_pipeline.slot(step);
+    const float peak = group_max_abs(own_max_abs(inverse), memory.inverse_max_abs[slot]);
     const float unit = unit_of(std::fmax(kHeadroom * peak, 1.0f));
     if (thread_index() % kGroup == 0) memory.inverse_unit[slot] = unit;
     return per(unit) * inverse;
@@ -200,40 +202,40 @@ struct Solver {
 };
 
 template <class Memory>
-struct Feeder {
+struct Producer {
   const ChunkedSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
 
   CW_DEVICE void load_stage(int step) const {
     auto& in = memory.stage_at(step);
-    const ChunkRows rows = sweep.rows_at(task, step);
+    const ChunkRows rows = sweep.rows_at(work, step);
     const int key_tile = first_key_tile();
-    auto&& landed = memory.input_ring.landing(step);
-    sweep.key.load(in.K, rows, task.head, key_tile, landed);
-    sweep.b.load(in.B, rows, task.head, key_tile, landed);
-    if (sweep.writes_out) sweep.query.load(in.Q, rows, task.head, key_tile, landed);
+    auto&& full = memory.input_pipeline.full_barrier(step);
+    sweep.key.load(in.K, rows, work.head, key_tile, full);
+    sweep.b.load(in.B, rows, work.head, key_tile, full);
+    if (sweep.writes_out) sweep.query.load(in.Q, rows, work.head, key_tile, full);
     wait_for_stores();  // O and U have left.
-    if (sweep.way.solves) {
-      sweep.a.load(in.A, rows, task.head, key_tile, landed);
+    if (sweep.direction.solves) {
+      sweep.a.load(in.A, rows, work.head, key_tile, full);
     } else {
-      sweep.u.load(in.U, rows, task.head, value_tile(), landed);
+      sweep.u.load(in.U, rows, work.head, value_tile(), full);
     }
-    sweep.value.load(in.V, rows, task.head, value_tile(), landed);
-    memory.input_ring.fill(step);
+    sweep.value.load(in.V, rows, work.head, value_tile(), full);
+    memory.input_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
     const auto& in = memory.stage_at(step);
-    const ChunkRows rows = sweep.rows_at(task, step);
-    if (sweep.writes_u) sweep.u.store(in.U, rows, task.head, value_tile());
+    const ChunkRows rows = sweep.rows_at(work, step);
+    if (sweep.writes_u) sweep.u.store(in.U, rows, work.head, value_tile());
     if (sweep.writes_out)
-      sweep.out.store(in.V, rows, task.head * sweep.key_slices + key_slice(), value_tile());
+      sweep.out.store(in.V, rows, work.head * sweep.key_slices + key_slice(), value_tile());
   }
 
-  CW_DEVICE int key_slice() const { return task.slice % sweep.key_slices; }
+  CW_DEVICE int key_slice() const { return work.slice % sweep.key_slices; }
   CW_DEVICE int first_key_tile() const { return key_slice() * Memory::kKeyTiles; }
-  CW_DEVICE int value_tile() const { return task.slice / sweep.key_slices * Memory::kCarriers; }
+  CW_DEVICE int value_tile() const { return work.slice / sweep.key_slices * Memory::kCarriers; }
 };
 
 }  // namespace chunkwise::kernels::iplr::CW_RUNG

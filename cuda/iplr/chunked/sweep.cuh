@@ -17,19 +17,20 @@ namespace chunkwise::kernels::iplr::CW_RUNG {
 struct Scaling {
   float value = 1, out = 1, unit = 1;
 
-  static Scaling of(const Way& way) {
-    if (way.order == Order::forwards) return {.out = way.scale};
-    const float power = std::isnormal(way.scale) ? std::ldexp(1.0f, std::ilogb(way.scale)) : 0;
-    const float rest = power > 0 ? way.scale / power : 1;
-    return way.backwards() ? Scaling{power, rest, rest} : Scaling{.out = rest};
+  static Scaling of(const Direction& direction) {
+    if (direction.order == Order::forwards) return {.out = direction.scale};
+    const float power =
+        std::isnormal(direction.scale) ? std::ldexp(1.0f, std::ilogb(direction.scale)) : 0;
+    const float rest = power > 0 ? direction.scale / power : 1;
+    return direction.backwards() ? Scaling{power, rest, rest} : Scaling{.out = rest};
   }
 };
 
 /// The sweep of call.cuh.
-struct ChunkedSweep : Grid {
-  ChunkMap query, key, value, a, b, u;
-  ChunkMap out;  ///< With a head for each part: head * key_slices + the block's key slice.
-  Way way;
+struct ChunkedSweep : Scheduler {
+  TileLoader query, key, value, a, b, u;
+  TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
+  Direction direction;
   Scaling scaling;
   bool writes_out;
   bool writes_u;

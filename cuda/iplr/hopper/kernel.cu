@@ -1,7 +1,7 @@
 // IPLR's roles side by side, and how they divide an SM's threads, registers and shared memory.
 #include "cuda/iplr/chunked/roles.cuh"
 #include "cuda/tile/launch.cuh"
-#include "cuda/tile/ring.cuh"
+#include "cuda/tile/pipeline.cuh"
 
 namespace chunkwise::kernels::iplr::hopper {
 namespace {
@@ -37,17 +37,17 @@ struct Memory {
   Stage<T, kKeyTiles, kCarriers> stages[kBudget.stages];
   Factors factors[2];
   OutputScores<T> shared_output;  ///< In a sweep that solves, there is room for only one chunk's.
-  WarpPeaks inverse_peaks[2];
+  WarpMaxAbs inverse_max_abs[2];
   float inverse_unit[2];
-  Ring<kBudget.stages> input_ring;
-  Ring<2> factor_ring;
-  Task task;
+  Pipeline<kBudget.stages> input_pipeline;
+  Pipeline<2> factor_pipeline;
+  Work work;
 
-  CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
-  CW_DEVICE auto& inverse(int step) { return factors[Ring<2>::slot(step)].inverse; }
-  CW_DEVICE auto& AK(int step) { return factors[Ring<2>::slot(step)].AK; }
-  CW_DEVICE auto& output_scores(int step, const Way& way) {
-    return way.solves ? shared_output : factors[Ring<2>::slot(step)].output;
+  CW_DEVICE auto& stage_at(int step) { return stages[input_pipeline.slot(step)]; }
+  CW_DEVICE auto& inverse(int step) { return factors[Pipeline<2>::slot(step)].inverse; }
+  CW_DEVICE auto& AK(int step) { return factors[Pipeline<2>::slot(step)].AK; }
+  CW_DEVICE auto& output_scores(int step, const Direction& direction) {
+    return direction.solves ? shared_output : factors[Pipeline<2>::slot(step)].output;
   }
 };
 
@@ -62,10 +62,10 @@ struct Chunked {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(1, Memory::kCarriers * kGroup);
-      memory.factor_ring.init(kGroup, Memory::kCarriers * kGroup);
+      memory.input_pipeline.init(1, Memory::kCarriers * kGroup);
+      memory.factor_pipeline.init(kGroup, Memory::kCarriers * kGroup);
     }
-    if (!take_task(sweep, memory.task)) return;
+    if (!take_work(sweep, memory.work)) return;
 
     const int group = group_index();
     if (group < Memory::kCarriers) {
@@ -77,8 +77,8 @@ struct Chunked {
     } else {
       set_registers<Chunked, 24>();
       if (warp_role() == 0 && elect_one()) {
-        circulate(memory.input_ring, memory.task.segment.chunks(),
-                  Feeder<Memory>{sweep, memory.task, memory});
+        producer_loop(memory.input_pipeline, memory.work.segment.chunks(),
+                      Producer<Memory>{sweep, memory.work, memory});
       }
     }
   }
@@ -86,7 +86,7 @@ struct Chunked {
   CW_DEVICE void carry(Shared& memory, int tile) const {
     Carrier<Memory> carrier{sweep, memory, tile, {}};
     carrier.start();
-    for (int step = 0; step < memory.task.segment.chunks(); ++step) {
+    for (int step = 0; step < memory.work.segment.chunks(); ++step) {
       auto& in = memory.stage_at(step);
       carrier.go_through(step, in, carrier.find_u(step, in, [] {}));
     }
@@ -95,22 +95,22 @@ struct Chunked {
 
   CW_DEVICE void solve(Shared& memory, int first_step) const {
     const Solver<Memory> solver{sweep, memory};
-    for (int step = first_step; step < memory.task.segment.chunks();
+    for (int step = first_step; step < memory.work.segment.chunks();
          step += Memory::kBudget.solvers) {
-      memory.input_ring.wait_full(step);
-      memory.factor_ring.wait_free(step);
+      memory.input_pipeline.wait_full(step);
+      memory.factor_pipeline.wait_free(step);
       const auto& in = memory.stage_at(step);
-      if (sweep.way.solves) {
+      if (sweep.direction.solves) {
         solver.invert(step, in);
         solver.score_solve(step, in);
       }
       if (sweep.writes_out) {
         solver.score_output(step, in, [&] {
-          if (sweep.way.solves && step > 0) memory.factor_ring.wait_released(step - 1);
+          if (sweep.direction.solves && step > 0) memory.factor_pipeline.wait_released(step - 1);
         });
       }
       fence_async();
-      memory.factor_ring.fill(step);
+      memory.factor_pipeline.fill(step);
     }
   }
 };

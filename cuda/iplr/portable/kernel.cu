@@ -23,16 +23,18 @@ struct Memory {
 
   Stage<T, kPaged ? 1 : kKeyTiles, 1> stages[kStages];
   Factors factors;
-  WarpPeaks inverse_peaks[1];
+  WarpMaxAbs inverse_max_abs[1];
   float inverse_unit[1];
-  Turns<kStages> input_ring;
-  Turns<1> factor_ring;
-  Task task;
+  SerialPipeline<kStages> input_pipeline;
+  SerialPipeline<1> factor_pipeline;
+  Work work;
 
-  CW_DEVICE auto& stage_at(int step) { return stages[input_ring.slot(step)]; }
+  CW_DEVICE auto& stage_at(int step) { return stages[input_pipeline.slot(step)]; }
   CW_DEVICE auto& inverse(int /*step*/) { return factors.inverse; }
   CW_DEVICE auto& AK(int /*step*/) { return factors.AK; }
-  CW_DEVICE auto& output_scores(int /*step*/, const Way& /*way*/) { return factors.output; }
+  CW_DEVICE auto& output_scores(int /*step*/, const Direction& /*direction*/) {
+    return factors.output;
+  }
 };
 
 /// Stands for a Stage that has room for all its keys.
@@ -50,15 +52,15 @@ struct Chunked : InTurn {
   ChunkedSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    if (!take_task(sweep, memory.task)) return;
-    const Feeder<Memory> feeder{sweep, memory.task, memory};
+    if (!take_work(sweep, memory.work)) return;
+    const Producer<Memory> producer{sweep, memory.work, memory};
     const Solver<Memory> solver{sweep, memory};
     Carrier<Memory> carrier{sweep, memory, 0, {}};
 
     carrier.start();
-    take_turns<Memory::kStages>(memory.task.segment.chunks(), feeder, [&](int step) {
-      auto&& in = inputs(feeder, step);
-      if (sweep.way.solves) solver.score_solve(step, in);
+    serial_loop<Memory::kStages>(memory.work.segment.chunks(), producer, [&](int step) {
+      auto&& in = inputs(producer, step);
+      if (sweep.direction.solves) solver.score_solve(step, in);
       sync_group();  // AK is whole.
       const auto U = carrier.find_u(step, in, [&] {
         sync_group();  // No one still reads AK.
@@ -72,12 +74,12 @@ struct Chunked : InTurn {
     carrier.finish();
   }
 
-  CW_DEVICE decltype(auto) inputs(const Feeder<Memory>& feeder, int step) const {
-    auto& in = feeder.memory.stage_at(step);
+  CW_DEVICE decltype(auto) inputs(const Producer<Memory>& producer, int step) const {
+    auto& in = producer.memory.stage_at(step);
     if constexpr (Memory::kPaged) {
-      const auto from = [&](const ChunkMap& map) {
-        return ChunkSource{map, sweep.rows_at(feeder.task, step), feeder.task.head,
-                           feeder.first_key_tile()};
+      const auto from = [&](const TileLoader& map) {
+        return ChunkSource{map, sweep.rows_at(producer.work, step), producer.work.head,
+                           producer.first_key_tile()};
       };
       return PagedStage<typename Memory::T, Memory::kKeyTiles>{{in.Q, from(sweep.query)},
                                                                {in.K, from(sweep.key)},

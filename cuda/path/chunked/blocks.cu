@@ -16,8 +16,8 @@ struct BlockKernel {
     Tile matrix[kWidth][kWidth];
     Tile rows[kWidth];
     Tile scratch;
-    WarpPeaks peaks;
-    Barrier landed;
+    WarpMaxAbs peaks;
+    Barrier full;
   };
 
   Depot depot;
@@ -25,8 +25,8 @@ struct BlockKernel {
   CW_DEVICE static int slice() { return block_index() % kWidth; }
 
   CW_DEVICE Spot find_block(int heads) const {
-    const int task = block_index() / kWidth;
-    return Spot::of_block(depot.sequences, task / heads, task % heads);
+    const int work = block_index() / kWidth;
+    return Spot::of_block(depot.sequences, work / heads, work % heads);
   }
 
   /// This block's rows of a matrix.
@@ -53,12 +53,12 @@ struct Chain : BlockKernel<kWidth> {
     identity_rows(start, Base::slice());
     narrow_rows(x, start);
 
-    Loader loader(shared.landed);
+    SerialProducer loader(shared.full);
     for (int step = 0; step < block.tiles_left(); ++step) {
       const int number = block.number() + (kQueries ? step : block.tiles_left() - 1 - step);
-      loader.start([&](auto&& landed) {
-        fetch(shared.matrix, depot.tile_matrices.at(key_head, number), landed);
-        fetch(shared.rows, frames.of_tile.at(block.head, number), landed);
+      loader.start([&](auto&& full) {
+        fetch(shared.matrix, depot.tile_matrices.at(key_head, number), full);
+        fetch(shared.rows, frames.of_tile.at(block.head, number), full);
       });
       if (kQueries && block.head % depot.group == 0) {
         shelve(Base::own_slice(depot.prefixes.at(key_head, number)), x, shared.scratch);
@@ -93,14 +93,14 @@ struct Fold : BlockKernel<kWidth> {
     const Sums of_block = depot.d_block_matrices.at(block.head, block.block_number());
     unrolled<kWidth>([&](int c) { dx[c] = of_block.get_tile(Base::slice() * kWidth + c); });
 
-    Loader loader(shared.landed);
+    SerialProducer loader(shared.full);
     for (int number = block.number() + block.tiles_left() - 1;; --number) {
-      loader.load([&](auto&& landed) {
-        fetch(shared.matrix, depot.tile_matrices.at(block.head, number), landed);
-        fetch(shared.rows, Base::own_slice(depot.prefixes.at(block.head, number)), landed);
+      loader.load([&](auto&& full) {
+        fetch(shared.matrix, depot.tile_matrices.at(block.head, number), full);
+        fetch(shared.rows, Base::own_slice(depot.prefixes.at(block.head, number)), full);
       });
       Held d_arrived[kWidth];
-      const float unit = unit_of(group_peak(own_peaks(dx), shared.peaks));
+      const float unit = unit_of(group_max_abs(own_max_abs(dx), shared.peaks));
       narrow_rows(d_arrived, dx, per(unit));
       add_matrix_gradient(depot.d_tile_matrices.at(block.head, number), shared.rows, d_arrived,
                           unit, shared.scratch);
@@ -110,10 +110,10 @@ struct Fold : BlockKernel<kWidth> {
 
       for (int head = block.head * depot.group; head < (block.head + 1) * depot.group; ++head) {
         const float term_unit = *depot.d_block_units.at(head, number);
-        loader.load([&](auto&& landed) {
+        loader.load([&](auto&& full) {
           const Piece* const d_queries = depot.d_queries.of_block.at(head, number);
-          fetch(shared.scratch, d_queries + Base::slice() * kTilePieces, landed);
-          fetch(shared.rows, depot.queries.of_tile.at(head, number), landed);
+          fetch(shared.scratch, d_queries + Base::slice() * kTilePieces, full);
+          fetch(shared.rows, depot.queries.of_tile.at(head, number), full);
         });
         unrolled<kWidth>([&](int c) {
           dx[c] = dx[c] + term_unit * product(transposed(shared.scratch), shared.rows[c]);
@@ -135,16 +135,15 @@ struct KeyCache : BlockKernel<kWidth> {
     const Spot spot = Spot::of_tile(depot.sequences, block_index() / depot.key_heads,
                                     block_index() % depot.key_heads);
     if (!spot.exists()) return;
-    Loader loader(shared.landed);
-    loader.load([&](auto&& landed) {
-      fetch(shared.rows, depot.keys.of_block.at(spot.head, spot.number()), landed);
+    SerialProducer loader(shared.full);
+    loader.load([&](auto&& full) {
+      fetch(shared.rows, depot.keys.of_block.at(spot.head, spot.number()), full);
     });
     Held x[kWidth];
     load_rows(x, shared.rows);
     for (int b = spot.tile / kBlockTiles + 1; b * kBlockTiles < spot.strip.tiles; ++b) {
-      loader.load([&](auto&& landed) {
-        fetch(shared.matrix, depot.block_matrices.at(spot.head, spot.strip.first_block + b),
-              landed);
+      loader.load([&](auto&& full) {
+        fetch(shared.matrix, depot.block_matrices.at(spot.head, spot.strip.first_block + b), full);
       });
       carry<Way::right>(x, shared.matrix);
     }

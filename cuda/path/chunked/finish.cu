@@ -32,7 +32,7 @@ CW_DEVICE void add_product(Accumulator& sum, const Accumulator& left, const Shar
     multiply_add(sum, narrow<T>(left), right);
     wait_for(sum);
   } else {
-    const Pair units = unit_of(row_peaks(own_peaks(left)));
+    const Pair units = unit_of(row_max_abs(own_max_abs(left)));
     sum = sum + units * product(narrow<T>(per(units) * left), right);
   }
 }
@@ -52,14 +52,14 @@ struct FinishTile : TileKernel {
     SharedTile<T> f, h;
     Vector beta, key_units;
     Vector query_weights;  ///< The unit of a row of dA, times that of its query.
-    WarpPeaks peaks[2];
-    Barrier landed;
+    WarpMaxAbs peaks[2];
+    Barrier full;
 
     CW_DEVICE auto& x() { return vectors[0]; }
     CW_DEVICE auto& K() { return vectors[kKeepsKeys ? 1 : 0]; }
   };
 
-  ChunkMap dq, dk;
+  TileLoader dq, dk;
   FloatTiles dw;
   Tokens dbeta;
 
@@ -67,30 +67,30 @@ struct FinishTile : TileKernel {
     const Spot spot = find_spot();
     if (!spot.exists()) return;
     const int first_head = spot.head * depot.group;
-    Loader loader(shared.landed);
-    loader.start([&](auto&& landed) {
-      k.load(shared.K(), spot.rows(), spot.head, 0, landed);
-      if constexpr (kKeepsKeys) load_queries(shared, spot, first_head, landed);
+    SerialProducer loader(shared.full);
+    loader.start([&](auto&& full) {
+      k.load(shared.K(), spot.rows(), spot.head, 0, full);
+      if constexpr (kKeepsKeys) load_queries(shared, spot, first_head, full);
     });
     invert(shared, spot);
     loader.wait();
     const auto K = normalize_in_place(shared.K());
     store_own_rows(shared.key_units, K.units);
-    store(shared.Yt, narrow<fp16>(strictly_up(row_products(K.rows, shared.W))));
+    store(shared.Yt, narrow<fp16>(strict_upper(row_products(K.rows, shared.W))));
     publish();
 
     StepSums<T, kWidth> sums{shared.peaks[0]};
     Accumulator dY{};  // The keys' h through the tile's own logits.
     for (int head = first_head; head < first_head + depot.group; ++head) {
       if (head > first_head || !kKeepsKeys) {
-        loader.load([&](auto&& landed) { load_queries(shared, spot, head, landed); });
+        loader.load([&](auto&& full) { load_queries(shared, spot, head, full); });
       }
       through_queries(sums, dY, shared, loader, spot, head);
     }
     for (int r = 0; r < kWidth; ++r) through_matrix(sums, shared, spot, r);
     const Pair d_key_units = own_rows(*depot.d_key_units.at(spot.head, spot.number()));
     loader.load(
-        [&](auto&& landed) { fetch(shared.a, depot.d_keys.at(spot.head, spot.number()), landed); });
+        [&](auto&& full) { fetch(shared.a, depot.d_keys.at(spot.head, spot.number()), full); });
     recall_keys(shared, loader, spot);
     Accumulator dK[kWidth];
     through_keys(sums, dY, dK, shared, d_key_units);
@@ -98,14 +98,14 @@ struct FinishTile : TileKernel {
     write_keys(dK, shared, loader, spot);
   }
 
-  CW_DEVICE void load_queries(Shared& shared, const Spot& spot, int head, auto&& landed) const {
-    load_own_logits(shared, spot, head, landed);
-    fetch(shared.a, depot.d_queries.of_tile.at(head, spot.number()), landed);
+  CW_DEVICE void load_queries(Shared& shared, const Spot& spot, int head, auto&& full) const {
+    load_own_logits(shared, spot, head, full);
+    fetch(shared.a, depot.d_queries.of_tile.at(head, spot.number()), full);
   }
 
-  CW_DEVICE void load_own_logits(Shared& shared, const Spot& spot, int head, auto&& landed) const {
-    q.load(shared.x(), spot.rows(), head, 0, landed);
-    fetch(shared.dA, depot.d_logits.at(head, spot.number()), landed);
+  CW_DEVICE void load_own_logits(Shared& shared, const Spot& spot, int head, auto&& full) const {
+    q.load(shared.x(), spot.rows(), head, 0, full);
+    fetch(shared.dA, depot.d_logits.at(head, spot.number()), full);
   }
 
   /// Divides the caller's rows by their units. They keep their type, and a float16 copy returns.
@@ -123,9 +123,9 @@ struct FinishTile : TileKernel {
     return Q;
   }
 
-  CW_DEVICE void recall_keys(Shared& shared, Loader& loader, const Spot& spot) const {
+  CW_DEVICE void recall_keys(Shared& shared, SerialProducer& loader, const Spot& spot) const {
     if constexpr (kKeepsKeys) return;
-    loader.load([&](auto&& landed) { k.load(shared.K(), spot.rows(), spot.head, 0, landed); });
+    loader.load([&](auto&& full) { k.load(shared.K(), spot.rows(), spot.head, 0, full); });
     normalize_in_place(shared.K());
     publish();
   }
@@ -149,12 +149,12 @@ struct FinishTile : TileKernel {
   }
 
   CW_DEVICE void through_queries(StepSums<T, kWidth>& sums, Accumulator& dY, Shared& shared,
-                                 Loader& loader, const Spot& spot, int head) const {
+                                 SerialProducer& loader, const Spot& spot, int head) const {
     const GradientUnits& shelved = *depot.d_query_units.at(head, spot.number());
     const Pair units = own_rows(shelved.of_vectors);
     const Pair dA_units = own_rows(shelved.of_logits);
     const auto Q = normalize_queries(shared, dA_units);
-    const Held X = narrow<fp16>(low(row_products(Q.rows, shared.W)));
+    const Held X = narrow<fp16>(lower(row_products(Q.rows, shared.W)));
     store(shared.f, narrow<T>(-1 * product(X, shared.Ti)));
 
     Held a[kWidth];
@@ -163,7 +163,7 @@ struct FinishTile : TileKernel {
     multiply(along, narrow<fp16>(per(units) * dA_for_keys(shared, dA_units)), shared.Yt);
     unrolled<kWidth>([&](int c) { multiply_add(along, a[c], transposed(shared.W[c])); });
     wait_for(along);
-    const Accumulator h = low(-1 * product(narrow<fp16>(along), transposed(shared.Tj)));
+    const Accumulator h = lower(-1 * product(narrow<fp16>(along), transposed(shared.Tj)));
     const Held beta_h = narrow<fp16>(h * shared.beta);
 
     const Pair weights = sums.admit(Q.units * units);
@@ -195,7 +195,7 @@ struct FinishTile : TileKernel {
     const Sums d_matrix = depot.d_tile_matrices.at(spot.head, spot.number());
     Accumulator columns[kWidth];
     unrolled<kWidth>([&](int c) { columns[c] = d_matrix.get_tile(c * kWidth + r); });
-    const float unit = unit_of(group_peak(own_peaks(columns), shared.peaks[1]));
+    const float unit = unit_of(group_max_abs(own_max_abs(columns), shared.peaks[1]));
     unrolled<kWidth>([&](int c) {  // Past that barrier, no one still reads a or x.
       store(transposed(shared.a[c]), narrow<fp16>(per(unit) * columns[c]));
       store(as<T>(shared.x())[c], narrow<T>(identity(c == r ? 1.0f : 0.0f)));
@@ -220,9 +220,9 @@ struct FinishTile : TileKernel {
     load_rows(a, shared.a);
     const Held along = narrow<fp16>(row_products(a, shared.W));
     const Accumulator h = -1 * units * product(along, shared.Ti);
-    const Accumulator whole_h = strictly_up(h + dY);  // Z has dY's part from the queries' side.
+    const Accumulator whole_h = strict_upper(h + dY);  // Z has dY's part from the queries' side.
 
-    const Pair whole_units = max_of(units, unit_of(row_peaks(own_peaks(whole_h))));
+    const Pair whole_units = max_of(units, unit_of(row_max_abs(own_max_abs(whole_h))));
     const Pair weights = sums.admit(own_rows(shared.key_units) * whole_units) * per(whole_units);
     auto& whole_h_tile = as<T>(shared.dA)[0];
     store(shared.h, narrow<T>(weights * h));
@@ -252,11 +252,11 @@ struct FinishTile : TileKernel {
   }
 
   /// There were no registers for dA' Q before, so the queries are loaded again.
-  CW_DEVICE void write_keys(Accumulator (&dK)[kWidth], Shared& shared, Loader& loader,
+  CW_DEVICE void write_keys(Accumulator (&dK)[kWidth], Shared& shared, SerialProducer& loader,
                             const Spot& spot) const {
     for (int head = spot.head * depot.group; head < (spot.head + 1) * depot.group; ++head) {
       const Pair dA_units = own_rows(depot.d_query_units.at(head, spot.number())->of_logits);
-      loader.load([&](auto&& landed) { load_own_logits(shared, spot, head, landed); });
+      loader.load([&](auto&& full) { load_own_logits(shared, spot, head, full); });
       normalize_queries(shared, dA_units);
       publish();
       const Accumulator dAt = dA_for_queries(shared);
@@ -272,8 +272,8 @@ struct FinishTile : TileKernel {
 
 void finish_tiles(const Call& call, const Depot& depot, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(FinishTile<T, kWidth>{TileKernel::of(call, depot), ChunkMap(call.dq), ChunkMap(call.dk),
-                                 FloatTiles(call.dw), call.dbeta},
+    launch(FinishTile<T, kWidth>{TileKernel::of(call, depot), TileLoader(call.dq),
+                                 TileLoader(call.dk), FloatTiles(call.dw), call.dbeta},
            depot.tiles * depot.key_heads, stream);
   });
 }

@@ -55,7 +55,7 @@ struct Forward : Walk<Way::left, kWidth> {
     Tile out[kWalkers][kWidth];
   };
 
-  ChunkMap o;
+  TileLoader o;
   /// For do'o in the backward pass. Where one key has most of the attention, do'v less that is
   /// small, and a 16-bit o would swamp it.
   FloatTiles kept_o;
@@ -133,8 +133,9 @@ struct Forward : Walk<Way::left, kWidth> {
 
 void attend(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Forward<T, kWidth>{{depot, {}, ChunkMap(call.v)}, ChunkMap(call.o), FloatTiles(kept_o)},
-           depot.walking_blocks(depot.query_heads(), call), stream);
+    launch(
+        Forward<T, kWidth>{{depot, {}, TileLoader(call.v)}, TileLoader(call.o), FloatTiles(kept_o)},
+        depot.walking_blocks(depot.query_heads(), call), stream);
   });
 }
 

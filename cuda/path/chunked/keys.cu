@@ -17,7 +17,7 @@ struct KeyWalker {
   const Route<Way::right>& route;
   Baggage<kWidth>& own;
   Tile (&keys)[kWidth];  ///< x, while it meets a leg.
-  WarpPeaks& peaks;
+  WarpMaxAbs& peaks;
 
   Held x[kWidth]{};
   RowGradients<kWidth> dx{};
@@ -75,7 +75,7 @@ struct KeyWalker {
   }
 
   /// The tile's own queries add to dv only. Their logits' gradient is the other walk's to find.
-  CW_DEVICE void finish(const ChunkMap& dv) {
+  CW_DEVICE void finish(const TileLoader& dv) {
     for (int head = 0; head < walk.other_heads(); ++head) {
       const int item = reader.take_own();
       const QueryNotes& queries = reader.notes(item);
@@ -124,10 +124,10 @@ struct Keys : Walk<Way::right, kWidth> {
     Baggage<kWidth> baggage[kWalkers];
     Tile keys[kWalkers][kWidth];
     PipeBeside<kWalkers * (2 * kWidth + 1), kWidth, QueryNotes> pipe;
-    WarpPeaks peaks[kWalkers];
+    WarpMaxAbs peaks[kWalkers];
   };
 
-  ChunkMap dv;
+  TileLoader dv;
 
   CW_DEVICE void run(Shared& shared) const {
     this->template walk<T>(shared.pipe, [&]<class R>(R& reader, const Spot& party, auto route) {
@@ -145,7 +145,7 @@ struct Keys : Walk<Way::right, kWidth> {
 
 void retrace_keys(const Call& call, const Depot& depot, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Keys<T, kWidth>{{depot, ChunkMap(call.v), ChunkMap(call.d_o)}, ChunkMap(call.dv)},
+    launch(Keys<T, kWidth>{{depot, TileLoader(call.v), TileLoader(call.d_o)}, TileLoader(call.dv)},
            depot.walking_blocks(depot.key_heads, call), stream);
   });
 }

@@ -122,37 +122,37 @@ class Layout {
 };
 
 /// Stages the inputs, and returns the call that reads them.
-Call stage(Call call, const StagedVectors& staged, void* stream) {
-  staged.copy_in(stream);
-  staged.stand_in(call);
+Call stage(Call call, const AlignedVectors& aligned, void* stream) {
+  aligned.copy_in(stream);
+  aligned.stand_in(call);
   return call;
 }
 
 Launches forward(const Call& call, Arenas& arenas) {
-  const StagedVectors staged = StagedVectors::forward(arenas.workspace, call);
+  const AlignedVectors aligned = AlignedVectors::forward(arenas.workspace, call);
   const Layout layout(call, arenas, /*backward=*/false);
   return [=](void* stream) {
-    const Call usable = stage(call, staged, stream);
+    const Call usable = stage(call, aligned, stream);
     layout.begin(usable, stream);
     attend(usable, layout.depot, layout.kept_o, stream);
     write_key_cache(usable, layout.depot, stream);
     write_gate_cache(usable, stream);
-    staged.copy_out(call, stream, call.k_cache, call.g_cache);
+    aligned.copy_out(call, stream, call.k_cache, call.g_cache);
   };
 }
 
 Launches backward(const Call& call, Arenas& arenas) {
-  const StagedVectors staged = StagedVectors::backward(arenas.workspace, call);
+  const AlignedVectors aligned = AlignedVectors::backward(arenas.workspace, call);
   const Layout layout(call, arenas, /*backward=*/true);
   return [=](void* stream) {
-    const Call usable = stage(call, staged, stream);
+    const Call usable = stage(call, aligned, stream);
     layout.begin(usable, stream);
     chain_tiles(layout.depot, Way::left, stream);
     layout.retrace(usable, stream);
     sum_gate_gradients(usable, layout.depot, stream);
     fold_blocks(usable, layout.depot, stream);
     finish_tiles(usable, layout.depot, stream);
-    staged.copy_out(call, stream, call.dw, call.dbeta, call.dg);
+    aligned.copy_out(call, stream, call.dw, call.dbeta, call.dg);
   };
 }
 

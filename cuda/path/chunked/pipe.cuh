@@ -1,14 +1,14 @@
-// The ring of buffers between the feeder and the warpgroups that walk.
+// The pipeline of buffers between the producer and the warpgroups that walk.
 #pragma once
 
 #include <algorithm>
 
 #include "cuda/path/chunked/rows.cuh"
-#include "cuda/tile/ring.cuh"
+#include "cuda/tile/pipeline.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 
-CW_DEVICE bool is_first_feeder() { return kFeeders == 1 || lane() == 0; }
+CW_DEVICE bool is_first_producer() { return kProducerLanes == 1 || lane() == 0; }
 
 template <int kWidth, int kSlots, class NotesMet>
 struct Pipe {
@@ -18,12 +18,12 @@ struct Pipe {
   Tile items[kSlots][2][kWidth];
   Notes notes[kSlots];
   Spot tasks[2];  ///< The first tile of a party. One that does not exist ends the work.
-  Ring<kSlots> ring;
-  Ring<2> task_ring;
+  BarrierPipeline<kSlots> pipeline;
+  BarrierPipeline<2> work_pipeline;
 
   CW_DEVICE void init() {
-    ring.init(kFeeders, kWalkers * kGroup);
-    task_ring.init(kFeeders, kWalkers * kGroup);
+    pipeline.init(kProducerLanes, kWalkers * kGroup);
+    work_pipeline.init(kProducerLanes, kWalkers * kGroup);
   }
 };
 
@@ -47,29 +47,29 @@ class Writer {
  public:
   CW_DEVICE explicit Writer(Pipe& pipe) : pipe_(pipe) {}
 
-  CW_DEVICE void announce(const Spot& task) {
-    pipe_.task_ring.wait_free(task_);
-    if (is_first_feeder()) pipe_.tasks[pipe_.task_ring.slot(task_)] = task;
-    pipe_.task_ring.fill(task_++);
+  CW_DEVICE void announce(const Spot& work) {
+    pipe_.work_pipeline.wait_free(work_);
+    if (is_first_producer()) pipe_.tasks[pipe_.work_pipeline.slot(work_)] = work;
+    pipe_.work_pipeline.fill(work_++);
   }
 
   /// An item starts with `count` images, and may have values and notes too.
-  CW_DEVICE void send(const Piece* images, int count, const ChunkMap* values = nullptr,
+  CW_DEVICE void send(const Piece* images, int count, const TileLoader* values = nullptr,
                       const ChunkRows& rows = {}, int head = 0,
                       const Pipe::Notes* notes = nullptr) {
-    const int slot = pipe_.ring.slot(item_);
-    Barrier& landed = pipe_.ring.landing(item_);
-    pipe_.ring.wait_free(item_);
-    fetch(pipe_.items[slot], images, landed, count * sizeof(Tile));
-    if (values) values->load(pipe_.items[slot][1], rows, head, 0, landed);
-    if (notes) fetch(pipe_.notes[slot], notes, landed);
-    report_loads(landed);
+    const int slot = pipe_.pipeline.slot(item_);
+    Barrier& full = pipe_.pipeline.full_barrier(item_);
+    pipe_.pipeline.wait_free(item_);
+    fetch(pipe_.items[slot], images, full, count * sizeof(Tile));
+    if (values) values->load(pipe_.items[slot][1], rows, head, 0, full);
+    if (notes) fetch(pipe_.notes[slot], notes, full);
+    report_loads(full);
     ++item_;
   }
 
  private:
   Pipe& pipe_;
-  int item_ = 0, task_ = 0;
+  int item_ = 0, work_ = 0;
 };
 
 /// A walker's end. Each sees every item, and skips those that are for another alone.
@@ -82,24 +82,24 @@ class Reader {
 
   /// Calls f(Spot) for each of the block's tasks.
   template <class Function>
-  CW_DEVICE void for_each_task(const Function& f) {
-    for (int task = 0;; ++task) {
-      pipe_.task_ring.wait_full(task);
-      const Spot& party = pipe_.tasks[pipe_.task_ring.slot(task)];
+  CW_DEVICE void for_each_work(const Function& f) {
+    for (int work = 0;; ++work) {
+      pipe_.work_pipeline.wait_full(work);
+      const Spot& party = pipe_.tasks[pipe_.work_pipeline.slot(work)];
       if (shuffle(party.tile, 0) < 0) return;
       f(party);
-      pipe_.task_ring.release(task);
+      pipe_.work_pipeline.release(work);
     }
   }
 
   /// Waits for the next item, and returns its name.
   CW_DEVICE int take() {
-    pipe_.ring.wait_full(item_);
+    pipe_.pipeline.wait_full(item_);
     return item_++;
   }
 
   /// For an item whose every read has gone into a product that has been waited for.
-  CW_DEVICE void release(int item) { pipe_.ring.release(item); }
+  CW_DEVICE void release(int item) { pipe_.pipeline.release(item); }
 
   /// For any other. Loads that are still under way would race with the next item's copy.
   CW_DEVICE void release_after_loads(int item) {
@@ -119,10 +119,10 @@ class Reader {
     return item;
   }
 
-  CW_DEVICE auto& matrix(int item) { return pipe_.items[pipe_.ring.slot(item)]; }
+  CW_DEVICE auto& matrix(int item) { return pipe_.items[pipe_.pipeline.slot(item)]; }
   CW_DEVICE auto& vectors(int item) { return matrix(item)[0]; }
   CW_DEVICE auto& values(int item) { return as<T>(matrix(item)[1]); }
-  CW_DEVICE const auto& notes(int item) { return pipe_.notes[pipe_.ring.slot(item)]; }
+  CW_DEVICE const auto& notes(int item) { return pipe_.notes[pipe_.pipeline.slot(item)]; }
 
  private:
   Pipe& pipe_;

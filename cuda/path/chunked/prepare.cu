@@ -37,17 +37,17 @@ struct PrepareTile : TileKernel {
     Tile minus_Et;
     Vector beta, key_units;
     GateSum gates[kTile];
-    Barrier landed;
+    Barrier full;
   };
 
   CW_DEVICE void run(Shared& shared) const {
     const Spot spot = find_spot();
     if (!spot.exists()) return;
     const int first_head = spot.head * depot.group;
-    Loader loader(shared.landed);
-    loader.start([&](auto&& landed) {
-      k.load(shared.K, spot.rows(), spot.head, 0, landed);
-      q.load(shared.Q, spot.rows(), first_head, 0, landed);
+    SerialProducer loader(shared.full);
+    loader.start([&](auto&& full) {
+      k.load(shared.K, spot.rows(), spot.head, 0, full);
+      q.load(shared.Q, spot.rows(), first_head, 0, full);
     });
 
     const Steps steps = read_steps(shared.W, shared.beta, spot);
@@ -60,7 +60,7 @@ struct PrepareTile : TileKernel {
 
     for (int head = first_head; head < first_head + depot.group; ++head) {
       if (head > first_head) {
-        loader.start([&](auto&& landed) { q.load(shared.Q, spot.rows(), head, 0, landed); });
+        loader.start([&](auto&& full) { q.load(shared.Q, spot.rows(), head, 0, full); });
       }
       depot.key_notes.at(head, spot.number())->units.set(key_units);
       if (thread_index() < kTile) note_gates(shared, spot, head);
@@ -112,7 +112,7 @@ struct PrepareTile : TileKernel {
     const auto K = read_rows<T>(shared.K);
     store_rows(shared.K, K.rows);
     store_own_rows(shared.key_units, K.units);
-    const Held Yt_beta = narrow<fp16>(strictly_up(row_products(K.rows, shared.W)) * shared.beta);
+    const Held Yt_beta = narrow<fp16>(strict_upper(row_products(K.rows, shared.W)) * shared.beta);
     const Held minus_Et = narrow<fp16>(minus_solved</*kTransposed=*/true>(Yt_beta, shared));
     const Pair units = travel_units(K.units, kLargestOrdinaryKey);
     step(depot.keys.of_tile.at(spot.head, spot.number()), K.units * per(units), K.rows, minus_Et,
@@ -147,7 +147,7 @@ struct PrepareTile : TileKernel {
     Tile& scratch = shared.Q[0];
     const auto Q = read_rows<T>(shared.Q);
     const Pair scales = depot.scale_to_base_two() * Q.units;
-    const Held X = narrow<fp16>(low(row_products(Q.rows, shared.W)));
+    const Held X = narrow<fp16>(lower(row_products(Q.rows, shared.W)));
     Accumulator A;
     multiply_rows(A, Q.rows, shared.K);
     multiply_add(A, X, transposed(shared.minus_Et));

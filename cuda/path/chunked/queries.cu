@@ -17,7 +17,7 @@ struct QueryWalker {
   const Spot& party;
   const Route<Way::left>& route;
   Baggage<kWidth>& own;
-  WarpPeaks& peaks;
+  WarpMaxAbs& peaks;
 
   Held x[kWidth]{};
   RowGradients<kWidth> dx{};
@@ -84,15 +84,15 @@ struct QueryWalker {
     const int item = reader.take_own();
     const Accumulator P = probabilities(own_logits(reader.vectors(item)[0], own_peak));
     const Accumulator dP = row_products(as<T>(own.values), reader.values(item));
-    const Accumulator dS = low(zero_where_certain(P * (dP - delta), P));  // (P4)
-    const Pair peaks_with_keys = own_peaks(dS * reader.notes(item).units.of_row);
+    const Accumulator dS = lower(zero_where_certain(P * (dP - delta), P));  // (P4)
+    const Pair peaks_with_keys = own_max_abs(dS * reader.notes(item).units.of_row);
     reader.release_after_loads(item);
 
     // A row's small entries are all that the keys which it slights get from it, so its peak goes to
     // the top of float16's range.
     constexpr float kHeadroom = 0x1p-14f;
     GradientUnits& units = *depot.d_query_units.at(party.head, number());
-    const Pair logit_units = unit_of(kHeadroom * row_peaks(own_peaks(dS)));
+    const Pair logit_units = unit_of(kHeadroom * row_max_abs(own_max_abs(dS)));
     store_own_rows(units.of_logits, logit_units);
     shelve(depot.d_logits.at(party.head, number()), narrow<fp16>(per(logit_units) * dS),
            own.scratch);
@@ -101,7 +101,7 @@ struct QueryWalker {
     shelve(depot.d_queries.of_tile.at(party.head, number()), whole.rows, own.scratch);
     if (!depot.gated) return;
 
-    add_to_gates(strictly_low(dS), party.tile + reader.walker());
+    add_to_gates(strict_lower(dS), party.tile + reader.walker());
     for_own_rows(d_gate.own(),
                  [&](int row, float sum) { depot.d_gates.at(party.head, number()).add(row, sum); });
   }
@@ -143,7 +143,7 @@ struct Queries : Walk<Way::left, kWidth> {
   struct Shared {
     Baggage<kWidth> baggage[kWalkers];
     PipeBeside<kWalkers*(kWidth + 1), kWidth, KeyNotes> pipe;
-    WarpPeaks peaks[kWalkers];
+    WarpMaxAbs peaks[kWalkers];
   };
 
   FloatTiles kept_o;
@@ -182,8 +182,9 @@ struct GateGradient {
 
 void retrace_queries(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
   with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Queries<T, kWidth>{{depot, ChunkMap(call.d_o), ChunkMap(call.v)}, FloatTiles(kept_o)},
-           depot.walking_blocks(depot.query_heads(), call), stream);
+    launch(
+        Queries<T, kWidth>{{depot, TileLoader(call.d_o), TileLoader(call.v)}, FloatTiles(kept_o)},
+        depot.walking_blocks(depot.query_heads(), call), stream);
   });
 }
 

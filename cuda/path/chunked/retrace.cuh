@@ -55,11 +55,11 @@ struct RowGradients {
   /// Starts sums += terms vectors.
   CW_DEVICE void start_adding(const Accumulator& terms, const Tile (&vectors)[kWidth]) {
     constexpr float kLargestTerm = 0x1p15f;
-    const Pair peaks = own_peaks(terms);
+    const Pair peaks = own_max_abs(terms);
     if (any_lane(peaks.first > kLargestTerm * units.first ||
                  peaks.second > kLargestTerm * units.second)) {
       constexpr float kNewPeak = 16;  // Room for larger terms, and digits for smaller ones.
-      const Pair grown = max_of(units, unit_of(1 / kNewPeak * row_peaks(peaks)));
+      const Pair grown = max_of(units, unit_of(1 / kNewPeak * row_max_abs(peaks)));
       rescale(units * per(grown));
       units = grown;
     }

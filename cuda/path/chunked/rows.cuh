@@ -57,7 +57,7 @@ CW_DEVICE Accumulator operator-(const Accumulator& tile, Pair terms) { return ti
 CW_DEVICE Pair row_maxima(const Accumulator& tile) {
   float own[] = {tile.x[0], tile.x[2]};
   for_each_element([&](int i) { own[i / 2 % 2] = std::fmax(own[i / 2 % 2], tile.x[i]); });
-  return row_peaks({own[0], own[1]});
+  return row_max_abs({own[0], own[1]});
 }
 
 /// Rows in float16, each with a unit of its own.
@@ -69,15 +69,15 @@ struct ScaledRows {
   /// Each row's peak comes to lie between 1 and 2, unless `least_peaks` is larger.
   CW_DEVICE static ScaledRows of(const Accumulator (&exact)[kWidth], Pair least_peaks = {}) {
     ScaledRows scaled;
-    scaled.units = unit_of(row_peaks(max_of(own_peaks(exact), least_peaks)));
+    scaled.units = unit_of(row_max_abs(max_of(own_max_abs(exact), least_peaks)));
     unrolled<kWidth>([&](int c) { scaled.rows[c] = narrow<fp16>(per(scaled.units) * exact[c]); });
     return scaled;
   }
 
   /// For a sum over the rows, by a whole warpgroup. Multiplies them by `weights`, and gives all the
   /// same unit, which it returns.
-  CW_DEVICE float to_one_unit(Pair weights, WarpPeaks& peaks) {
-    const float unit = unit_of(group_peak(weights * units, peaks));
+  CW_DEVICE float to_one_unit(Pair weights, WarpMaxAbs& peaks) {
+    const float unit = unit_of(group_max_abs(weights * units, peaks));
     const Pair factors = per(unit) * (weights * units);
     unrolled<kWidth>([&](int c) { rows[c] = narrow<fp16>(factors * widen(rows[c])); });
     units = {unit, unit};
@@ -159,7 +159,7 @@ CW_DEVICE void shelve(Piece* images, const Held (&x)[kWidth], Tile& scratch) {
 /// Writes a warpgroup's result to the caller's tensor, through tiles that it has finished with.
 template <class T, int kWidth>
 CW_DEVICE void deliver(const Operand<T> (&x)[kWidth], Tile (&tiles)[kWidth], const ChunkRows& rows,
-                       int head, const ChunkMap& map) {
+                       int head, const TileLoader& map) {
   sync_group();
   store_rows(as<T>(tiles), x);
   publish();

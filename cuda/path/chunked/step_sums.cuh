@@ -24,7 +24,7 @@ struct StepSums {
     const SharedTile<T>& h;
   };
 
-  WarpPeaks& peaks;
+  WarpMaxAbs& peaks;
   float unit = kHasUnit ? kSmallestUnit : 1;
   Accumulator Z{};
   Accumulator dW[kWidth]{};  ///< Until finish(), without its factor beta and the terms of L.
@@ -33,7 +33,7 @@ struct StepSums {
   CW_DEVICE Pair admit(Pair weights) {
     if constexpr (!kHasUnit) return weights;
     const Pair sizes{std::abs(weights.first), std::abs(weights.second)};
-    change_unit(std::fmax(unit, unit_of(group_peak(sizes, peaks))));
+    change_unit(std::fmax(unit, unit_of(group_max_abs(sizes, peaks))));
     return per(unit) * weights;
   }
 
@@ -49,10 +49,11 @@ struct StepSums {
   /// Completes dW. M goes through `scratch`.
   CW_DEVICE void finish(const Vector& beta, const SharedTile<T> (&W)[kWidth],
                         SharedTile<T>& scratch) {
-    Z = strictly_low(beta * Z * beta);
+    Z = strict_lower(beta * Z * beta);
     if constexpr (kHasUnit) {
       constexpr float kHeadroom = 0x1p-14f;
-      change_unit(unit * unit_of(std::fmax(kHeadroom * group_peak(own_peaks(Z), peaks), 1.0f)));
+      change_unit(unit *
+                  unit_of(std::fmax(kHeadroom * group_max_abs(own_max_abs(Z), peaks), 1.0f)));
     }
     store(scratch, narrow<T>(Z));
     publish();

@@ -22,12 +22,12 @@ struct TileKernel {
   static constexpr int kThreads = kGroup;
 
   Depot depot;
-  ChunkMap q, k;
+  TileLoader q, k;
   FloatTiles w;
   Tokens beta;
 
   static TileKernel of(const Call& call, const Depot& depot) {
-    return {depot, ChunkMap(call.q), ChunkMap(call.k), FloatTiles(call.w), call.beta};
+    return {depot, TileLoader(call.q), TileLoader(call.k), FloatTiles(call.w), call.beta};
   }
 
   CW_DEVICE Spot find_spot() const {

@@ -1,5 +1,5 @@
 // What the three attention kernels share. A block stays resident and takes one party of tiles after
-// another, the longest routes first. A warpgroup walks each tile, and a feeder sends them:
+// another, the longest routes first. A warpgroup walks each tile, and a producer sends them:
 //
 //     forward    own tiles, own logits, then each leg and its matrix from the nearest on
 //     backward   own tiles, the matrices, then each matrix and its leg from the farthest on,
@@ -18,7 +18,7 @@ struct Walk {
   static constexpr bool kQueries = kWay == Way::left;
 
   Depot depot;
-  ChunkMap own_values, other_values;  ///< do goes with the queries, and v with the keys.
+  TileLoader own_values, other_values;  ///< do goes with the queries, and v with the keys.
 
   constexpr int heads() const { return kQueries ? depot.query_heads() : depot.key_heads; }
 
@@ -38,11 +38,11 @@ struct Walk {
     sync_block();
     if (group_index() == kWalkers) {
       if constexpr (kHopper) set_registers<Walk, 40>();
-      if (warp_role() == 0 && is_feeder()) feed(Writer(pipe));
+      if (warp_role() == 0 && is_producer()) produce(Writer(pipe));
     } else {
       if constexpr (kHopper) set_registers<Walk, 232>();
       Reader<T, Pipe> reader(pipe);
-      reader.for_each_task([&](const Spot& party) {
+      reader.for_each_work([&](const Spot& party) {
         f(reader, party, Route<kWay>(shuffle(party.tile, 0), shuffle(party.strip.tiles, 0)));
       });
     }
@@ -58,27 +58,28 @@ struct Walk {
   }
 
   CW_DEVICE unsigned next_ticket() const {
-    const unsigned ticket = is_first_feeder() ? take_ticket(depot.tickets + int{kQueries}) : 0;
-    return kFeeders == 1 ? ticket : shuffle(ticket, 0);
+    const unsigned ticket =
+        is_first_producer() ? fetch_and_increment(depot.tickets + int{kQueries}) : 0;
+    return kProducerLanes == 1 ? ticket : shuffle(ticket, 0);
   }
 
   template <class Writer>
-  CW_DEVICE void feed(Writer writer) const {
+  CW_DEVICE void produce(Writer writer) const {
     const unsigned tasks = depot.tiles / kWalkers * heads();
     for (unsigned ticket = 0; (ticket = next_ticket()) < tasks;) {
-      const int task = static_cast<int>(kQueries ? tasks - 1 - ticket : ticket);
+      const int work = static_cast<int>(kQueries ? tasks - 1 - ticket : ticket);
       const Spot party =
-          Spot::of_tile(depot.sequences, kWalkers * (task / heads()), task % heads());
+          Spot::of_tile(depot.sequences, kWalkers * (work / heads()), work % heads());
       if (!party.exists()) continue;
       writer.announce(party);
-      send_task(writer, party);
+      send_work(writer, party);
     }
     writer.announce({.strip = {}, .tile = -1, .head = 0});
     if constexpr (!kHopper) wait_for_pieces();  // The warp may now end.
   }
 
   template <class Writer>
-  CW_DEVICE void send_task(Writer& writer, const Spot& party) const {
+  CW_DEVICE void send_work(Writer& writer, const Spot& party) const {
     const Route<kWay> route(party.tile, party.strip.tiles);
     const int last = route.legs() - 1;
     const auto send_matrix = [&](int l) {

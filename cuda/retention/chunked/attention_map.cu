@@ -13,20 +13,20 @@ template <class T>
 struct TensorScorer {
   struct Shared {
     SharedTile<T> Q[1], K[1];
-    Barrier landed;
+    Barrier full;
   };
 
-  ChunkMap q, k;
+  TileLoader q, k;
   int key_tiles;
 
   CW_DEVICE void find(Dots& dots, Shared& shared, const ChunkRows& queries, const ChunkRows& keys,
                       int head) const {
-    Loader loader(shared.landed);
+    SerialProducer loader(shared.full);
     Accumulator sum{};
     for (int tile = 0; tile < key_tiles; ++tile) {
-      loader.load([&](auto&& landed) {
-        q.load(shared.Q, queries, head, tile, landed);
-        k.load(shared.K, keys, head, tile, landed);
+      loader.load([&](auto&& full) {
+        q.load(shared.Q, queries, head, tile, full);
+        k.load(shared.K, keys, head, tile, full);
       });
       multiply_add(sum, shared.Q[0], transposed(shared.K[0]));
       wait_for(sum);
@@ -40,7 +40,7 @@ struct TensorScorer {
 void write_map(const Call& call, const Tokens& q, const Tokens& k, void* stream) {
   const auto key_tiles = static_cast<int>(divide_up(q.width, kTile));
   with_type(q.dtype, [&]<class T>() {
-    launch_map(TensorScorer<T>{ChunkMap(q), ChunkMap(k), key_tiles}, call, stream);
+    launch_map(TensorScorer<T>{TileLoader(q), TileLoader(k), key_tiles}, call, stream);
   });
 }
 

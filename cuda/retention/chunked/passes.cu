@@ -24,15 +24,17 @@ class Sweeper {
 
   /// The sweeps for dq and dk see the state transposed. Those for dk and dv have the same state, so
   /// the second of them finds it `linked_already`.
-  void run(const Roles<Staged>& roles, bool transposed, bool linked_already, void* stream) const {
+  void run(const Roles<AlignedCopy>& roles, bool transposed, bool linked_already,
+           void* stream) const {
     const Tokens& key = roles.key.given();
-    ChunkedSweep sweep{grid_of(call_, split_, slices_for(key.width, roles.value.given().width)),
-                       roles.query.map(),
-                       roles.key.map(),
-                       roles.value.map(),
-                       roles.out.map(),
-                       call_.decays,
-                       call_.scale()};
+    ChunkedSweep sweep{
+        scheduler_of(call_, split_, slices_for(key.width, roles.value.given().width)),
+        roles.query.map(),
+        roles.key.map(),
+        roles.value.map(),
+        roles.out.map(),
+        call_.decays,
+        call_.scale()};
     sweep.key_slices = key_slices_for(key.width);
     sweep.carries = {roles.start,
                      roles.finish,
@@ -55,35 +57,36 @@ class Sweeper {
 };
 
 /// A forward pass, around what computes `o`.
-Launches forward_with(const Call& call, const StagedVectors& staged, const Launches& outputs) {
+Launches forward_with(const Call& call, const AlignedVectors& aligned, const Launches& outputs) {
   const bool has_map = map_blocks(call) > 0;
   return [=](void* stream) {
-    staged.copy_in(stream);
+    aligned.copy_in(stream);
     outputs(stream);
-    if (has_map) write_map(call, staged.q.tensor(), staged.k.tensor(), stream);
-    staged.copy_out(call, stream, call.map_by_query());
+    if (has_map) write_map(call, aligned.q.tensor(), aligned.k.tensor(), stream);
+    aligned.copy_out(call, stream, call.map_by_query());
   };
 }
 
 Launches chunked_forward(const Call& call, Arenas& arenas) {
-  const auto staged = StagedVectors::forward(arenas.workspace, call, key_slices_for(call.shape.K));
+  const auto aligned =
+      AlignedVectors::forward(arenas.workspace, call, key_slices_for(call.shape.K));
   const Sweeper sweeper(call, arenas.workspace);
-  return forward_with(call, staged, [=](void* stream) {
-    sweeper.run(output_sweep(staged, call), false, false, stream);
+  return forward_with(call, aligned, [=](void* stream) {
+    sweeper.run(output_sweep(aligned, call), false, false, stream);
   });
 }
 
 Launches chunked_backward(const Call& call, Arenas& arenas) {
-  const auto staged = StagedVectors::backward(arenas.workspace, call, key_slices_for(call.shape.V),
-                                              key_slices_for(call.shape.K));
+  const auto aligned = AlignedVectors::backward(
+      arenas.workspace, call, key_slices_for(call.shape.V), key_slices_for(call.shape.K));
   const Sweeper sweeper(call, arenas.workspace);
   return [=](void* stream) {
-    const auto [dq, dk, dv] = gradient_sweeps(staged, call);
-    staged.copy_in(stream);
+    const auto [dq, dk, dv] = gradient_sweeps(aligned, call);
+    aligned.copy_in(stream);
     sweeper.run(dq, true, false, stream);
     sweeper.run(dk, true, false, stream);
     sweeper.run(dv, false, true, stream);
-    staged.copy_out(call, stream);
+    aligned.copy_out(call, stream);
   };
 }
 
@@ -93,7 +96,7 @@ std::string describe(const Call& call) {
 }
 
 /// (R3)
-void sum_in_parallel(const Roles<Staged>& roles, const Call& call, void* stream) {
+void sum_in_parallel(const Roles<AlignedCopy>& roles, const Call& call, void* stream) {
   linear::launch_parallel(
       {roles.query.tensor(), roles.key.tensor(), roles.value.tensor(), roles.out.tensor(),
        roles.backwards, linear::Weight::decayed, call.sequences, call.scale(), call.decays},
@@ -102,19 +105,19 @@ void sum_in_parallel(const Roles<Staged>& roles, const Call& call, void* stream)
 
 Launches parallel_forward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
-  const auto staged = StagedVectors::forward(arenas.workspace, call);
-  return forward_with(call, staged, [=](void* stream) {
-    sum_in_parallel(output_sweep(staged, call), call, stream);
+  const auto aligned = AlignedVectors::forward(arenas.workspace, call);
+  return forward_with(call, aligned, [=](void* stream) {
+    sum_in_parallel(output_sweep(aligned, call), call, stream);
   });
 }
 
 Launches parallel_backward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
-  const auto staged = StagedVectors::backward(arenas.workspace, call);
+  const auto aligned = AlignedVectors::backward(arenas.workspace, call);
   return [=](void* stream) {
-    staged.copy_in(stream);
-    for (const auto& roles : gradient_sweeps(staged, call)) sum_in_parallel(roles, call, stream);
-    staged.copy_out(call, stream);
+    aligned.copy_in(stream);
+    for (const auto& roles : gradient_sweeps(aligned, call)) sum_in_parallel(roles, call, stream);
+    aligned.copy_out(call, stream);
   };
 }
 

@@ -1,6 +1,6 @@
 // Retention's one chunked kernel, role by role: the delta rule's forward kernel without the solve.
 //
-//     feeder ---- Q, K, V ----> scorer ---- P ----> carriers ---- O ----> feeder
+//     producer ---- Q, K, V ----> scorer ---- P ----> carriers ---- O ----> producer
 //
 // Each carrier keeps 64 columns of the state in its registers, and computes every product
 // transposed. A sweep backwards only has other weights. The labels are those of docs/retention.md.
@@ -9,7 +9,7 @@
 #include "cuda/io/scalars.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
 #include "cuda/sweep/state_tiles.cuh"
-#include "cuda/tile/turns.cuh"
+#include "cuda/tile/serial.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {
 
@@ -48,29 +48,31 @@ struct Memory {
   Tile P[kScores];
   Weights of_full_chunk, of_last_chunk;
   float by_distance[2 * kTile];  ///< P's weight at row i and column j is entry 64 + i - j.
-  Relay<kStages> input_ring;
-  Relay<kScores> score_ring;
-  Task task;
+  Pipeline<kStages> input_pipeline;
+  Pipeline<kScores> score_pipeline;
+  Work work;
 };
 
 template <class T, int kKeyTiles>
 struct Block {
   const ChunkedSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory<T, kKeyTiles>& memory;
 
-  CW_DEVICE int steps() const { return task.segment.chunks(); }
-  CW_DEVICE auto& stage_at(int step) const { return memory.stages[memory.input_ring.slot(step)]; }
-  CW_DEVICE int key_slice() const { return task.slice % sweep.key_slices; }
-  CW_DEVICE int first_value_tile() const { return task.slice / sweep.key_slices * kValueTiles; }
+  CW_DEVICE int steps() const { return work.segment.chunks(); }
+  CW_DEVICE auto& stage_at(int step) const {
+    return memory.stages[memory.input_pipeline.slot(step)];
+  }
+  CW_DEVICE int key_slice() const { return work.slice % sweep.key_slices; }
+  CW_DEVICE int first_value_tile() const { return work.slice / sweep.key_slices * kValueTiles; }
 
   /// The first warpgroup does this before any other work.
   CW_DEVICE void set_weights() const {
-    const float log_gamma = to_base_two(sweep.decays.log(task.head));
+    const float log_gamma = to_base_two(sweep.decays.log(work.head));
     const int i = thread_index();
     if (i < kTile) {
       memory.of_full_chunk.set(i, kTile, log_gamma, sweep);
-      memory.of_last_chunk.set(i, (task.segment.tokens - 1) % kTile + 1, log_gamma, sweep);
+      memory.of_last_chunk.set(i, (work.segment.tokens - 1) % kTile + 1, log_gamma, sweep);
     }
     const int age = sweep.carries.backward ? kTile - i : i - kTile;
     memory.by_distance[i] =
@@ -87,14 +89,14 @@ struct Block {
     const Weights& weights = step != (sweep.carries.backward ? 0 : steps() - 1)
                                  ? memory.of_full_chunk
                                  : memory.of_last_chunk;
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     if (sweep.summarize) {
       start_update(S, load(transposed(in.V[tile])), in.K, weights);
       wait_for(S);
     } else {
       go_through(step, S, in, in.V[tile], weights);
     }
-    memory.input_ring.release(step);  // The feeder may now store O and overwrite K.
+    memory.input_pipeline.release(step);  // The producer may now store O and overwrite K.
   }
 
   CW_DEVICE void go_through(int step, Accumulator (&S)[kKeyTiles], const auto& in,
@@ -103,10 +105,10 @@ struct Block {
     read_state<T>(O, S, in.Q);
     O = O * weights.read;
     Operand<T> V = load(transposed(values));
-    memory.score_ring.wait_full(step);
-    multiply_add(O, V, transposed(memory.P[memory.score_ring.slot(step)]));  // (R5)
+    memory.score_pipeline.wait_full(step);
+    multiply_add(O, V, transposed(memory.P[memory.score_pipeline.slot(step)]));  // (R5)
     wait_for(O);
-    memory.score_ring.release(step);
+    memory.score_pipeline.release(step);
     // Beside O and a state of four tiles, there are too few registers to keep V through a wgmma.
     if constexpr (kHopper && kKeyTiles == 4) V = load(transposed(values));
     store(transposed(values), narrow<T>(O));
@@ -128,32 +130,32 @@ struct Block {
 
   CW_DEVICE void score(int step) const {
     Accumulator P;
-    memory.input_ring.wait_full(step);
+    memory.input_pipeline.wait_full(step);
     multiply_rows(P, stage_at(step).Q, stage_at(step).K);
-    memory.score_ring.wait_free(step);
+    memory.score_pipeline.wait_free(step);
     wait_for(P);
     const float* const weight = &memory.by_distance[kTile];
     P = P * make_tile([&](int i) { return weight[row_of(i) - column_of(i)]; });  // (R4)
-    store(memory.P[memory.score_ring.slot(step)], narrow<T>(P));
+    store(memory.P[memory.score_pipeline.slot(step)], narrow<T>(P));
     fence_async();
-    memory.score_ring.fill(step);
+    memory.score_pipeline.fill(step);
   }
 
   CW_DEVICE void load_stage(int step) const {
     auto& in = stage_at(step);
-    const ChunkRows rows = sweep.rows_at(task, step);
-    auto&& landed = memory.input_ring.landing(step);
-    sweep.key.load(in.K, rows, task.head, key_slice() * kKeyTiles, landed);
-    if (!sweep.summarize) sweep.query.load(in.Q, rows, task.head, key_slice() * kKeyTiles, landed);
+    const ChunkRows rows = sweep.rows_at(work, step);
+    auto&& full = memory.input_pipeline.full_barrier(step);
+    sweep.key.load(in.K, rows, work.head, key_slice() * kKeyTiles, full);
+    if (!sweep.summarize) sweep.query.load(in.Q, rows, work.head, key_slice() * kKeyTiles, full);
     wait_for_stores();  // O has left V's place.
-    sweep.value.load(in.V, rows, task.head, first_value_tile(), landed);
-    memory.input_ring.fill(step);
+    sweep.value.load(in.V, rows, work.head, first_value_tile(), full);
+    memory.input_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
     if (sweep.summarize) return;
-    sweep.out.store(stage_at(step).V, sweep.rows_at(task, step),
-                    task.head * sweep.key_slices + key_slice(), first_value_tile());
+    sweep.out.store(stage_at(step).V, sweep.rows_at(work, step),
+                    work.head * sweep.key_slices + key_slice(), first_value_tile());
   }
 };
 

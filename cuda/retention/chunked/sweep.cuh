@@ -35,16 +35,16 @@ constexpr std::int64_t slices_for(std::int64_t key_width, std::int64_t value_wid
 }
 
 /// The sweep of cuda/sweep/linear.cuh. `carries.backward` says which way it goes.
-struct ChunkedSweep : Grid {
-  ChunkMap query, key, value;
-  ChunkMap out;  ///< With a head for each part: head * key_slices + the block's key slice.
+struct ChunkedSweep : Scheduler {
+  TileLoader query, key, value;
+  TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
   Decays decays;
   float scale;
 };
 
 void launch_chunked(const ChunkedSweep& sweep, DType dtype, int key_tiles, void* stream);
 
-/// The attention map, on tensor cores. q and k must fit a ChunkMap.
+/// The attention map, on tensor cores. q and k must fit a TileLoader.
 void write_map(const Call& call, const Tokens& q, const Tokens& k, void* stream);
 
 }  // namespace chunkwise::kernels::retention::CW_RUNG

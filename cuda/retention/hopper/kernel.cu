@@ -15,11 +15,11 @@ struct Chunked {
 
   CW_DEVICE void run(Shared& memory) const {
     if (thread_index() == 0) {
-      memory.input_ring.init(1, kValueTiles * kGroup);
-      memory.score_ring.init(kGroup, kValueTiles * kGroup);
+      memory.input_pipeline.init(1, kValueTiles * kGroup);
+      memory.score_pipeline.init(kGroup, kValueTiles * kGroup);
     }
-    if (!take_task(sweep, memory.task)) return;
-    const Block<T, kKeyTiles> block{sweep, memory.task, memory};
+    if (!take_work(sweep, memory.work)) return;
+    const Block<T, kKeyTiles> block{sweep, memory.work, memory};
     const int group = group_index();
     if (group == 0) block.set_weights();
     sync_block();
@@ -27,15 +27,16 @@ struct Chunked {
     if (group < kValueTiles) {
       set_registers<Chunked, 208>();
       Accumulator S[kKeyTiles];
-      load_state(S, sweep.first_state(memory.task), block.window(group));
+      load_state(S, sweep.first_state(memory.work), block.window(group));
       for (int step = 0; step < block.steps(); ++step) block.carry(step, group, S);
-      store_state(sweep.last_state(memory.task), S, block.window(group));
+      store_state(sweep.last_state(memory.work), S, block.window(group));
     } else if (group == kValueTiles) {
       set_registers<Chunked, 72>();
       for (int step = 0; step < block.steps() && !sweep.summarize; ++step) block.score(step);
     } else {
       set_registers<Chunked, 24>();
-      if (warp_role() == 0 && elect_one()) circulate(memory.input_ring, block.steps(), block);
+      if (warp_role() == 0 && elect_one())
+        producer_loop(memory.input_pipeline, block.steps(), block);
     }
   }
 };

@@ -12,18 +12,18 @@ struct Chunked : InTurn {
   ChunkedSweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
-    if (!take_task(sweep, memory.task)) return;
-    const Block<T, kKeyTiles> block{sweep, memory.task, memory};
+    if (!take_work(sweep, memory.work)) return;
+    const Block<T, kKeyTiles> block{sweep, memory.work, memory};
     block.set_weights();
 
     Accumulator S[kKeyTiles];
-    load_state(S, sweep.first_state(memory.task), block.window(0));
-    take_turns<Shared::kStages>(block.steps(), block, [&](int step) {
+    load_state(S, sweep.first_state(memory.work), block.window(0));
+    serial_loop<Shared::kStages>(block.steps(), block, [&](int step) {
       if (!sweep.summarize) block.score(step);
       sync_group();  // P is whole.
       block.carry(step, 0, S);
     });
-    store_state(sweep.last_state(memory.task), S, block.window(0));
+    store_state(sweep.last_state(memory.work), S, block.window(0));
   }
 };
 

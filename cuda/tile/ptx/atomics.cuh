@@ -9,7 +9,7 @@
 namespace chunkwise::tile {
 
 /// Returns the counter, and raises it by one.
-CW_DEVICE unsigned take_ticket(unsigned* counter) { return atomicAdd(counter, 1U); }
+CW_DEVICE unsigned fetch_and_increment(unsigned* counter) { return atomicAdd(counter, 1U); }
 
 /// For numbers that are not negative, whose bits are then ordered as they are.
 CW_DEVICE void raise_to(float* largest, float value) {

@@ -17,8 +17,8 @@ CW_DEVICE void load_piece(Piece& shared, const Piece* global, bool inside = true
 CW_DEVICE void wait_for_pieces() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 /// Arrives at the barrier once they have, and does not wait for that.
-CW_DEVICE void arrive_after_pieces(Barrier& landed) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&landed))
+CW_DEVICE void arrive_after_pieces(Barrier& full) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&full))
                : "memory");
 }
 
@@ -28,7 +28,7 @@ CW_DEVICE void store_in_passing(Piece& global, Piece piece) {
                "r"(piece.pair[1]), "r"(piece.pair[2]), "r"(piece.pair[3]));
 }
 
-/// The copy engine and wgmma reach shared memory by a path of their own. A thread calls this before
+/// TMA and wgmma reach shared memory by a path of their own. A thread calls this before
 /// it signals if it has written what they will read, or is still loading what they will overwrite.
 /// The portable rung has only one path.
 CW_DEVICE void fence_async() {
@@ -38,12 +38,12 @@ CW_DEVICE void fence_async() {
 }
 
 /// Loads the 64 x 64 box at `c`, swizzled. What lies outside the tensor arrives as zeros.
-CW_DEVICE void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed) {
+CW_DEVICE void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(tile)),
-      "l"(&map), "r"(shared_address(&landed)), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]),
-      "r"(c.at[3]), "r"(c.at[4])
+      "l"(&map), "r"(shared_address(&full)), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]),
+      "r"(c.at[4])
       : "memory");
 }
 
@@ -63,11 +63,11 @@ CW_DEVICE void prefetch_box(const TensorMap& map, const Coordinates& c) {
 }
 
 /// The same three for a run of bytes, which is copied as it is. All are multiples of 16.
-CW_DEVICE void load_bytes(void* shared, const void* global, int bytes, Barrier& landed) {
+CW_DEVICE void load_bytes(void* shared, const void* global, int bytes, Barrier& full) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
           "r"(shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(shared_address(&landed))
+      "l"(global), "r"(bytes), "r"(shared_address(&full))
       : "memory");
 }
 

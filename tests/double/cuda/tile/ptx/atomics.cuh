@@ -8,7 +8,7 @@
 
 namespace chunkwise::tile {
 
-inline unsigned take_ticket(unsigned* counter) { return (*counter)++; }
+inline unsigned fetch_and_increment(unsigned* counter) { return (*counter)++; }
 inline void raise_to(float* largest, float value) { *largest = std::max(*largest, value); }
 inline void add_to(float* sum, float term) { *sum += term; }
 

@@ -8,10 +8,10 @@ namespace chunkwise::tile {
 
 void load_piece(Piece& shared, const Piece* global, bool inside = true);
 void wait_for_pieces();
-void arrive_after_pieces(Barrier& landed);
-void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& landed);
+void arrive_after_pieces(Barrier& full);
+void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full);
 void store_box(const TensorMap& map, const Coordinates& c, const void* tile);
-void load_bytes(void* shared, const void* global, int bytes, Barrier& landed);
+void load_bytes(void* shared, const void* global, int bytes, Barrier& full);
 void store_bytes(void* global, const void* shared, int bytes);
 void commit_stores();
 void wait_for_stores();

@@ -6,16 +6,16 @@
 namespace chunkwise::kernels::delta_rule::hopper {
 
 template <class Memory>
-struct BackwardFeeder {
+struct BackwardProducer {
   static constexpr int kStages = Memory::kStages;
 
   const BackwardSweep& sweep;
-  const Task& task;
+  const Work& work;
   Memory& memory;
 
   CW_DEVICE void run() const {
     const int warp = warp_role();
-    const int steps = task.segment.chunks();
+    const int steps = work.segment.chunks();
     if (steps == 0) return;
     if (warp == kCopyWarp) {
       if (elect_one()) copy_tiles(steps);
@@ -30,7 +30,7 @@ struct BackwardFeeder {
   CW_DEVICE void normalize(int steps) const {
     const int row = thread_index() % kTile;
     for (int step = 0; step < steps; ++step) {
-      memory.input_ring.while_raw(step, [&](int slot) {
+      memory.input_pipeline.while_raw(step, [&](int slot) {
         const float r_k = normalize_row(memory.stages[slot].K, row);
         const float r_q = normalize_row(memory.stages[slot].Q, row);
         memory.inverse_norms[slot].k[row] = r_k;
@@ -53,89 +53,89 @@ struct BackwardFeeder {
   }
 
   CW_DEVICE void load_stage(int step) const {
-    auto& ring = memory.input_ring;
-    auto& in = memory.stages[ring.slot(step)];
-    Barrier& keys = ring.key_landing(step, sweep.normalize);
-    sweep.k.load(in.K, rows(step), task.key_head, 0, keys);
-    sweep.q.load(in.Q, rows(step), task.key_head, 0, keys);
-    sweep.d_o.load(in.dO, rows(step), task.head, first_value_tile(), ring.landing(step));
-    ring.loads_started(step, sweep.normalize);
+    auto& pipeline = memory.input_pipeline;
+    auto& in = memory.stages[pipeline.slot(step)];
+    Barrier& keys = pipeline.key_barrier(step, sweep.normalize);
+    sweep.k.load(in.K, rows(step), work.key_head, 0, keys);
+    sweep.q.load(in.Q, rows(step), work.key_head, 0, keys);
+    sweep.d_o.load(in.dO, rows(step), work.head, first_value_tile(), pipeline.full_barrier(step));
+    pipeline.loads_started(step, sweep.normalize);
   }
 
   CW_DEVICE void drain_stage(int step) const {
-    memory.input_ring.wait_released(step);
+    memory.input_pipeline.wait_released(step);
     if constexpr (Memory::kGradients) {
-      const auto& in = memory.stages[memory.input_ring.slot(step)];
-      sweep.dq.store(in.Q, rows(step), sweep.part(task), 0);
-      sweep.dk.store(in.K, rows(step), sweep.part(task), 0);
+      const auto& in = memory.stages[memory.input_pipeline.slot(step)];
+      sweep.dq.store(in.Q, rows(step), sweep.part(work), 0);
+      sweep.dk.store(in.K, rows(step), sweep.part(work), 0);
       wait_for_stores();
     }
   }
 
   CW_DEVICE void load_middle(int step) const {
     auto& middle = memory.middle;
-    Barrier& landed = memory.middle_ring.landing(step);
+    Barrier& full = memory.middle_pipeline.full_barrier(step);
     const int chunk = chunk_at(step);
-    const std::byte* const inverse = sweep.checkpoints.inverse(task, chunk);
-    fetch(middle.inverse, inverse, landed);
+    const std::byte* const inverse = sweep.checkpoints.inverse(work, chunk);
+    fetch(middle.inverse, inverse, full);
     if constexpr (Memory::kGradients) {
-      fetch(middle.S, sweep.checkpoints.state(task, chunk), landed);
-      sweep.v.load(middle.V, rows(step), task.head, first_value_tile(), landed);
+      fetch(middle.S, sweep.checkpoints.state(work, chunk), full);
+      sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full);
       wait_for_stores();  // The last dV has left.
     }
-    fetch(middle.dV[0], inverse + Checkpoints::kTileBytes, landed);
-    memory.middle_ring.fill(step);
+    fetch(middle.dV[0], inverse + Checkpoints::kTileBytes, full);
+    memory.middle_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_middle(int step) const {
-    memory.middle_ring.wait_released(step);
+    memory.middle_pipeline.wait_released(step);
     if constexpr (Memory::kGradients) {
-      sweep.dv.store(memory.middle.dV, rows(step), task.head, first_value_tile());
+      sweep.dv.store(memory.middle.dV, rows(step), work.head, first_value_tile());
     }
   }
 
   /// What has a single buffer must load fast once that is free, so it waits in the L2 cache.
   CW_DEVICE void prefetch(int step) const {
     const int chunk = chunk_at(step);
-    prefetch_bytes(sweep.checkpoints.inverse(task, chunk), Checkpoints::kInverseBytes);
+    prefetch_bytes(sweep.checkpoints.inverse(work, chunk), Checkpoints::kInverseBytes);
     if constexpr (Memory::kGradients) {
-      prefetch_bytes(sweep.checkpoints.state(task, chunk), sizeof memory.middle.S);
-      sweep.v.template prefetch<Memory::kValueTiles>(rows(step), task.head, first_value_tile());
+      prefetch_bytes(sweep.checkpoints.state(work, chunk), sizeof memory.middle.S);
+      sweep.v.template prefetch<Memory::kValueTiles>(rows(step), work.head, first_value_tile());
     }
     if constexpr (kStages == 1) {
-      sweep.k.template prefetch<Memory::kKeyTiles>(rows(step), task.key_head, 0);
-      sweep.q.template prefetch<Memory::kKeyTiles>(rows(step), task.key_head, 0);
-      sweep.d_o.template prefetch<Memory::kValueTiles>(rows(step), task.head, first_value_tile());
+      sweep.k.template prefetch<Memory::kKeyTiles>(rows(step), work.key_head, 0);
+      sweep.q.template prefetch<Memory::kKeyTiles>(rows(step), work.key_head, 0);
+      sweep.d_o.template prefetch<Memory::kValueTiles>(rows(step), work.head, first_value_tile());
     }
   }
 
   /// Gates go in kStages steps ahead of the dbeta and dg that come out.
   CW_DEVICE void copy_scalars(int steps) const {
-    memory.middle_ring.fill(0);
+    memory.middle_pipeline.fill(0);
     for (int ahead = 0; ahead < steps + kStages; ++ahead) {
-      const GateInputs inputs = read_gates(sweep, task, chunk_at(smaller(ahead, steps - 1)));
+      const GateInputs inputs = read_gates(sweep, work, chunk_at(smaller(ahead, steps - 1)));
       if (ahead >= kStages) finish_scalars(ahead - kStages);
       if (ahead >= steps) continue;
-      memory.input_ring.wait_free(ahead);
-      write_gates(memory.gates[memory.input_ring.slot(ahead)], inputs, sweep.scale);
-      memory.input_ring.fill(ahead);
+      memory.input_pipeline.wait_free(ahead);
+      write_gates(memory.gates[memory.input_pipeline.slot(ahead)], inputs, sweep.scale);
+      memory.input_pipeline.fill(ahead);
     }
   }
 
   CW_DEVICE void finish_scalars(int step) const {
-    memory.middle_ring.wait_released(step);
+    memory.middle_pipeline.wait_released(step);
     if constexpr (Memory::kGradients) {
-      write_scalars(sweep.dbeta, rows(step), sweep.part(task),
+      write_scalars(sweep.dbeta, rows(step), sweep.part(work),
                     sum_vectors(memory.sums.dbeta));  // (D12)
       if (sweep.gated)
-        write_scalars(sweep.dg, rows(step), sweep.part(task), gate_gradient(memory.sums));
+        write_scalars(sweep.dg, rows(step), sweep.part(work), gate_gradient(memory.sums));
     }
-    memory.middle_ring.fill(step + 1);  // The workers may now overwrite the sums.
+    memory.middle_pipeline.fill(step + 1);  // The workers may now overwrite the sums.
   }
 
-  CW_DEVICE int chunk_at(int step) const { return task.segment.chunk_from_end(step); }
-  CW_DEVICE ChunkRows rows(int step) const { return rows_of(task.segment, chunk_at(step)); }
-  CW_DEVICE int first_value_tile() const { return task.slice * Memory::kValueTiles; }
+  CW_DEVICE int chunk_at(int step) const { return work.segment.chunk_from_end(step); }
+  CW_DEVICE ChunkRows rows(int step) const { return rows_of(work.segment, chunk_at(step)); }
+  CW_DEVICE int first_value_tile() const { return work.slice * Memory::kValueTiles; }
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

@@ -6,24 +6,24 @@
 
 namespace chunkwise::kernels::delta_rule::portable {
 
-/// Stands where Hopper has an InputRing.
+/// Stands where Hopper has an InputPipeline.
 template <int kStages>
-struct InputTurns : Turns<kStages> {
-  CW_DEVICE static Together key_landing(int /*item*/, bool /*normalize*/) { return {}; }
+struct InputPipeline : SerialPipeline<kStages> {
+  CW_DEVICE static WholeGroup key_barrier(int /*item*/, bool /*normalize*/) { return {}; }
   CW_DEVICE static void loads_started(int /*item*/, bool /*normalize*/) {}
 };
 
-/// The feeder's arithmetic, once a chunk has landed: its Gates, and normalize() if the call asks
+/// The producer's arithmetic, once a chunk has landed: its Gates, and normalize() if the call asks
 /// for the norms of q and k.
 struct Preparer {
   const Sweep& sweep;
-  const Task& task;
+  const Work& work;
   ReadAhead<GateInputs> inputs{};
 
   CW_DEVICE void step(int step, Gates& gates, const auto& normalize) {
     inputs.at(
-        step, task.segment.chunks(),
-        [&](int at) { return read_gates(sweep, task, sweep.chunk_at(task, at)); },
+        step, work.segment.chunks(),
+        [&](int at) { return read_gates(sweep, work, sweep.chunk_at(work, at)); },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
     if (sweep.normalize) normalize();
     sync_group();  // Both are whole.

@@ -1,4 +1,4 @@
-// The ring through which a chunk's inputs reach the tensor cores, in either sweep.
+// The pipeline through which a chunk's inputs reach the tensor cores, in either sweep.
 //
 // A block's last warpgroup feeds it:
 //
@@ -11,7 +11,7 @@
 
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/io/normalize.cuh"
-#include "cuda/tile/ring.cuh"
+#include "cuda/tile/pipeline.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -19,16 +19,16 @@ inline constexpr int kCopyWarp = 0;
 inline constexpr int kGateWarp = 1;
 
 template <int kStages>
-class InputRing : public Ring<kStages> {
+class InputPipeline : public Pipeline<kStages> {
  public:
   CW_DEVICE void init(int normalizers, int consumers) {
-    Ring<kStages>::init(1 + kWarp + normalizers, consumers);
+    Pipeline<kStages>::init(1 + kWarp + normalizers, consumers);
     raw_.init(1, 1);
   }
 
   /// Where the loads of q and k report: to the normalizers if there are any.
-  CW_DEVICE Barrier& key_landing(int item, bool normalize) {
-    return normalize ? raw_.landing(item) : this->landing(item);
+  CW_DEVICE Barrier& key_barrier(int item, bool normalize) {
+    return normalize ? raw_.full_barrier(item) : this->full_barrier(item);
   }
 
   /// The copying lane has started all the loads of an item.
@@ -47,7 +47,7 @@ class InputRing : public Ring<kStages> {
   }
 
  private:
-  Ring<kStages> raw_;
+  Pipeline<kStages> raw_;
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

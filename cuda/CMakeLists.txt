@@ -1,5 +1,6 @@
 if(NOT CHUNKWISE_CUDA)
-  add_library(chunkwise_cuda STATIC runtime/absent.cpp runtime/dispatch.cpp runtime/names.cpp)
+  add_library(chunkwise_cuda STATIC runtime/absent.cpp runtime/dispatch.cpp runtime/entry.cpp
+                                    runtime/names.cpp)
   target_link_libraries(chunkwise_cuda PUBLIC chunkwise_core)
   return()
 endif()
@@ -16,7 +17,7 @@ if(90 IN_LIST chunkwise_gpus)
   target_compile_options(chunkwise_hopper PRIVATE ${chunkwise_hopper_flags})
   target_sources(chunkwise_cuda PRIVATE $<TARGET_OBJECTS:chunkwise_hopper>)
 else()
-  target_sources(chunkwise_cuda PRIVATE runtime/without_hopper.cu)
+  target_compile_definitions(chunkwise_cuda PRIVATE CW_WITHOUT_HOPPER)
 endif()
 
 string(REPLACE ";" "," built_for "${chunkwise_gpus}")

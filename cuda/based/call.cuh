@@ -41,9 +41,9 @@ struct FeatureMap {
   }
 };
 
-Kernels<Call> recurrent_kernels();
+Kernels<Call> recurrent_kernels(cuda::Form form);
 
-/// Their forward pass, if the call is_step() and a block can hold its state.
+/// The recurrent rung's forward pass, if the call is_step() and a block can hold its state.
 bool step_fits(const Call& call);
 Launches step(const Call& call);
 

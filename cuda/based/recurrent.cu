@@ -9,6 +9,7 @@
 #include "cuda/io/aligned.cuh"
 #include "cuda/io/rows.cuh"
 #include "cuda/parallel/sum.cuh"
+#include "cuda/recurrent/linear.cuh"
 
 namespace chunkwise::kernels::based {
 namespace {
@@ -121,7 +122,7 @@ struct Expansion {
     }
   }
 
-  void sweep(const linear::Roles<Tokens>& roles, bool add, void* stream) const {
+  void sweep(const linear::SweepTensors<Tokens>& roles, bool add, void* stream) const {
     linear::launch_recurrent({roles, call.sequences, {}, 1, add}, stream);
   }
 
@@ -184,6 +185,8 @@ Launches backward(const Call& call, Arenas& arenas) {
 
 }  // namespace
 
-Kernels<Call> recurrent_kernels() { return {describe_recurrent<Call>, forward, backward}; }
+Kernels<Call> recurrent_kernels(cuda::Form /*form*/) {
+  return {describe_recurrent<Call>, forward, backward};
+}
 
 }  // namespace chunkwise::kernels::based

@@ -99,7 +99,7 @@ struct Step {
       wait_for_pieces();
       sync_block();  // The token and the state are there.
       shared.sums[thread_index()] = write_and_read(shared, S);
-      sync_block();  // The sums are whole.
+      sync_block();  // The sums are complete.
       write_output(shared, row);
     }
     wait_for_pieces();

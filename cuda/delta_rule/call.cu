@@ -1,40 +1,33 @@
-// The delta rule's public calls: check the arguments, choose a rung, and run it.
+// The delta rule's entry: checks the arguments, and chooses the kernels.
 #include "cuda/delta_rule/call.cuh"
 
-#include "core/delta_rule.hpp"
+namespace chunkwise::kernels {
 
-namespace chunkwise::kernels::delta_rule {
-namespace {
-
-Call make_call(const DeltaRuleArgs& args, core::Pass pass, const cuda::Options& options) {
+ChosenKernels choose_kernels(const DeltaRuleArgs& args, core::Pass pass,
+                             const cuda::Options& options) {
+  using namespace delta_rule;
   const core::Shape shape = core::validate(args, pass, Device::cuda);
   const Tokens beta = tokens_of(args.beta);
-  const Tokens g = tokens_of(args.g);
-  return {common_call(args, shape, options, nullptr, "which the delta rule does not have"),
-          static_cast<bool>(args.g),
-          args.use_qk_l2norm,
-          beta,
-          g,
-          tokens_or_dense(args.dbeta, beta),
-          tokens_or_dense(args.dg, g)};
+  const Decay decay = Decay::of_tokens(args.g);
+  const Call call{
+      common_call(args, shape, options, {.not_parallel = "which the delta rule does not have"}),
+      args.use_qk_l2norm,
+      decay,
+      beta,
+      tokens_or_dense(args.dbeta, beta),
+      tokens_or_dense(args.dg, decay.g)};
+  return choose_rung<recurrent_kernels, delta_rule::portable::kernels_in,
+                     delta_rule::hopper::kernels_in>(call);
 }
 
-Kernels<Call> kernels_for(const Call& call) {
-  if (call.options.rung == cuda::Rung::recurrent) return recurrent_kernels();
-  return call.options.rung == cuda::Rung::hopper ? hopper::chunked_kernels()
-                                                 : portable::chunked_kernels();
-}
-
-}  // namespace
-
-Call Call::some_heads(std::int64_t first, std::int64_t count) const {
+delta_rule::Call delta_rule::Call::some_heads(std::int64_t first, std::int64_t count) const {
   Call part = *this;
   part.shape.H = count;
   part.shape.HV = count * group();
   for (Tokens* keys : {&part.q, &part.k, &part.dq, &part.dk})
     *keys = keys->some_heads(first, count);
   for (Tokens* values :
-       {&part.v, &part.beta, &part.g, &part.o, &part.d_o, &part.dv, &part.dbeta, &part.dg}) {
+       {&part.v, &part.beta, &part.decay.g, &part.o, &part.d_o, &part.dv, &part.dbeta, &part.dg}) {
     *values = values->some_heads(first * group(), part.shape.HV);
   }
   for (States* states : {&part.h0, &part.ht, &part.dht, &part.dh0}) {
@@ -43,25 +36,4 @@ Call Call::some_heads(std::int64_t first, std::int64_t count) const {
   return part;
 }
 
-}  // namespace chunkwise::kernels::delta_rule
-
-namespace chunkwise::cuda {
-
-using namespace kernels::delta_rule;
-
-Plan plan(const DeltaRuleArgs& args, const Options& options) {
-  const Call call = make_call(args, core::Pass::plan, options);
-  return kernels_for(call).plan(call);
-}
-
-void forward(const DeltaRuleArgs& args, const Resources& resources, const Options& options) {
-  const Call call = make_call(args, core::Pass::forward, options);
-  run_pass(kernels_for(call).forward, call, resources);
-}
-
-void backward(const DeltaRuleArgs& args, const Resources& resources, const Options& options) {
-  const Call call = make_call(args, core::Pass::backward, options);
-  run_pass(kernels_for(call).backward, call, resources);
-}
-
-}  // namespace chunkwise::cuda
+}  // namespace chunkwise::kernels

@@ -2,33 +2,36 @@
 #pragma once
 
 #include "cuda/runtime/call.cuh"
+#include "cuda/sweep/decay.cuh"
 
 namespace chunkwise::kernels::delta_rule {
 
 /// DeltaRuleArgs as kernels see them.
 struct Call : CommonCall {
-  bool gated;
   bool normalize;
-  Tokens beta, g, dbeta, dg;
+  Decay decay;
+  Tokens beta, dbeta, dg;
 
-  /// q or k if it is normalized, for AlignedCopy::copy_out().
+  constexpr bool gated() const { return decay.is_per_token(); }
+
+  /// For AlignedCopy::copy_out(): q or k if the call normalizes them, and otherwise nothing.
   Tokens raw(const Tokens& tensor) const { return normalize ? tensor : Tokens{}; }
 
   /// The same call for `count` of the key heads, and their value heads.
   Call some_heads(std::int64_t first, std::int64_t count) const;
 };
 
-Kernels<Call> recurrent_kernels();
+Kernels<Call> recurrent_kernels(cuda::Form form);
 
-/// Their forward pass, if the call is_step().
+/// The recurrent rung's forward pass, if the call is_step().
 Launches step(const Call& call);
 
 namespace portable {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 namespace hopper {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 }  // namespace chunkwise::kernels::delta_rule

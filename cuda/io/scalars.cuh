@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 
 #include "cuda/schedule/chunk_rows.cuh"
 #include "cuda/tile/warps.cuh"
@@ -47,13 +46,6 @@ CW_DEVICE void write_scalars(const Tokens& tensor, const ChunkRows& rows, int he
   const std::int64_t index = tensor.row(rows.batch, rows.first + t, head);
   if (t < rows.count) tensor.set(index, values.first);
   if (t + 1 < rows.count) tensor.set(index + tensor.token_stride, values.second);
-}
-
-/// A log-decay g, to base 2. Any decay below 2^-126 is zero in float32, so a floor changes no
-/// result; it keeps a huge or infinite gate from swamping the later terms of the running sum.
-CW_DEVICE float to_base_two(float g) {
-  constexpr float kFloor = -160.0f;
-  return larger(g * std::numbers::log2e_v<float>, kFloor);
 }
 
 }  // namespace chunkwise::kernels

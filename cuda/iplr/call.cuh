@@ -25,7 +25,7 @@ struct Call : CommonCall {
 
 enum class Order : std::uint8_t { forwards, lagging, backwards };
 
-/// How a sweep goes.
+/// Which of those three a sweep is.
 struct Direction {
   Order order;
   bool solves;
@@ -36,46 +36,48 @@ struct Direction {
   constexpr float value_scale() const { return backwards() ? scale : 1; }
 };
 
-/// The tensors of one sweep, by their roles. One that solves may go without `out`, or without `u`.
-struct Roles {
+/// What stands for each of those letters in one sweep. A sweep that solves may lack `out` or `u`.
+struct SweepTensors {
   Tokens query, key, value, a, b, u, out;
   States start, finish;
   Direction direction;
 };
 
 /// (I1), (I2)
-inline Roles output_sweep(const Call& c) {
-  return {c.q, c.k, c.v, c.a, c.b, {}, c.o, c.h0, c.ht, {Order::forwards, true, c.scale()}};
+inline SweepTensors output_sweep(const Call& c) {
+  const Direction forwards{.order = Order::forwards, .solves = true, .scale = c.scale()};
+  return {c.q, c.k, c.v, c.a, c.b, {}, c.o, c.h0, c.ht, forwards};
 }
 
 /// The backward pass first finds U again, and then its gradient Z, with dv. (I4), (I8), (I9)
-inline std::array<Roles, 2> solving_sweeps(const Call& c, const Tokens& U, const Tokens& Z) {
-  return {
-      {{{}, c.k, c.v, c.a, c.b, U, {}, c.h0, {}, {Order::forwards, true, c.scale()}},
-       {c.k, c.q, c.d_o, c.b, c.a, Z, c.dv, c.dht, c.dh0, {Order::backwards, true, c.scale()}}}};
+inline std::array<SweepTensors, 2> solving_sweeps(const Call& c, const Tokens& U, const Tokens& Z) {
+  const auto going = [&](Order order) { return Direction{order, /*solves=*/true, c.scale()}; };
+  return {{{{}, c.k, c.v, c.a, c.b, U, {}, c.h0, {}, going(Order::forwards)},
+           {c.k, c.q, c.d_o, c.b, c.a, Z, c.dv, c.dht, c.dh0, going(Order::backwards)}}};
 }
 
 /// The other four gradients read the same two states, transposed. (I11), (I12)
-inline std::array<Roles, 4> reading_sweeps(const Call& c, const Tokens& U, const Tokens& Z) {
+inline std::array<SweepTensors, 4> reading_sweeps(const Call& c, const Tokens& U, const Tokens& Z) {
+  const auto going = [&](Order order) { return Direction{order, /*solves=*/false, c.scale()}; };
   const States S = c.h0.transposed();
   const States E = c.dht.transposed();
-  return {{{c.d_o, c.v, c.k, {}, U, c.b, c.dq, S, {}, {Order::forwards, false, c.scale()}},
-           {Z, c.v, c.k, {}, U, c.b, c.da, S, {}, {Order::lagging, false, c.scale()}},
-           {c.v, c.d_o, c.q, {}, Z, c.a, c.dk, E, {}, {Order::backwards, false, c.scale()}},
-           {U, c.d_o, c.q, {}, Z, c.a, c.db, E, {}, {Order::backwards, false, c.scale()}}}};
+  return {{{c.d_o, c.v, c.k, {}, U, c.b, c.dq, S, {}, going(Order::forwards)},
+           {Z, c.v, c.k, {}, U, c.b, c.da, S, {}, going(Order::lagging)},
+           {c.v, c.d_o, c.q, {}, Z, c.a, c.dk, E, {}, going(Order::backwards)},
+           {U, c.d_o, c.q, {}, Z, c.a, c.db, E, {}, going(Order::backwards)}}};
 }
 
-Kernels<Call> recurrent_kernels();
+Kernels<Call> recurrent_kernels(cuda::Form form);
 
-/// Their forward pass, if the call is_step().
+/// The recurrent rung's forward pass, if the call is_step().
 Launches step(const Call& call);
 
 namespace portable {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 namespace hopper {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 }  // namespace chunkwise::kernels::iplr

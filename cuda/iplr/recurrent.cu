@@ -5,8 +5,8 @@
 
 #include "cuda/io/aligned.cuh"
 #include "cuda/iplr/call.cuh"
+#include "cuda/recurrent/linear.cuh"
 #include "cuda/recurrent/window.cuh"
-#include "cuda/sweep/linear.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::iplr {
@@ -32,7 +32,7 @@ struct Recurrent {
   };
   static_assert(sizeof(Shared) <= kPortableSharedBytes);
 
-  Roles sweep;
+  SweepTensors sweep;
   Sequences sequences;
   int column_blocks;
   bool add;  ///< Whether to add to `out`.
@@ -62,10 +62,10 @@ struct Recurrent {
 
   /// An absent tensor has no columns, so it loads as zeros and is not stored.
   CW_DEVICE void load(Window& window, const Place& place) const {
-    sync_block();  // No one still reads what was here.
+    sync_block();  // No warp still reads what was here.
     for (int t = warp_in_block(); t < place.span.tokens; t += kColumnWarps) {
       const auto load_one = [&](Vectors& vectors, const Tokens& tensor, float factor) {
-        load_vector(vectors[t], tensor, place.row(tensor, t), false, factor);
+        load_vector(vectors[t], tensor, place.row(tensor, t), factor);
       };
       load_one(window.query, sweep.query, sweep.direction.out_scale());
       load_one(window.key, sweep.key, sweep.direction.value_scale());
@@ -74,7 +74,7 @@ struct Recurrent {
     }
     window.value.load(sweep.value, place);
     if (!sweep.direction.solves) window.u.load(sweep.u, place);
-    sync_block();  // The window is whole.
+    sync_block();  // The window is complete.
   }
 
   CW_DEVICE void step(Window& window, int t, Columns<kRows>& S) const {
@@ -95,10 +95,10 @@ struct Recurrent {
 };
 
 /// Keys longer than a block can hold go in two slices, whose outputs add up.
-void sweep(const Roles& roles, const Sequences& sequences, void* stream) {
+void sweep(const SweepTensors& roles, const Sequences& sequences, void* stream) {
   const auto column_blocks = static_cast<int>(divide_up(roles.value.width, kBlockColumns));
   for (int first = 0; first < roles.key.width; first += kLargestKey) {
-    Roles slice = roles;
+    SweepTensors slice = roles;
     for (Tokens* vectors : {&slice.query, &slice.key, &slice.b})
       *vectors = vectors->some_columns(first, kLargestKey);
     slice.start = roles.start.some_rows(first, slice.key.width);
@@ -125,7 +125,7 @@ Launches backward(const Call& call, Arenas& arenas) {
   const Tokens Z = take_tokens(workspace, call.v, call.shape.H, call.shape.V, DType::float32);
   const Arena for_each_result = workspace;
   std::vector<Launches> readers;
-  for (Roles roles : reading_sweeps(call, U, Z)) {
+  for (SweepTensors roles : reading_sweeps(call, U, Z)) {
     workspace = for_each_result;
     const AlignedCopy out = call.shape.V > kLargestKey
                                 ? AlignedCopy::in_float32(workspace, roles.out)
@@ -138,7 +138,8 @@ Launches backward(const Call& call, Arenas& arenas) {
   }
 
   return [=](void* stream) {
-    for (const Roles& roles : solving_sweeps(call, U, Z)) sweep(roles, call.sequences, stream);
+    for (const SweepTensors& roles : solving_sweeps(call, U, Z))
+      sweep(roles, call.sequences, stream);
     for (const Launches& read : readers) read(stream);
     finish_backward(call, stream, call.da, call.db);
   };
@@ -146,6 +147,8 @@ Launches backward(const Call& call, Arenas& arenas) {
 
 }  // namespace
 
-Kernels<Call> recurrent_kernels() { return {describe_recurrent<Call>, forward, backward}; }
+Kernels<Call> recurrent_kernels(cuda::Form /*form*/) {
+  return {describe_recurrent<Call>, forward, backward};
+}
 
 }  // namespace chunkwise::kernels::iplr

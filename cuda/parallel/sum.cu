@@ -145,7 +145,7 @@ struct Parallel {
   }
 
   CW_DEVICE void compute(Shared& shared, const Rows& rows) const {
-    const float log_gamma = to_base_two(sum.decays.log(rows.head));
+    const float log_gamma = to_base_two(sum.decay.of_head(rows.head));
     Accumulator O[kOutTiles] = {};
     RowSums z;
     int item = 0;
@@ -198,7 +198,7 @@ struct Parallel {
     }
     z.store(shared.z);
     dO_dot_O.store(shared.dO_dot_O);
-    sync_group();  // Both are whole.
+    sync_group();  // Both are complete.
     if (warp_in_group() != 0) return;
 
     const ChunkRows own = rows_of(rows.segment, rows.chunk);
@@ -260,11 +260,11 @@ struct Parallel {
   CW_DEVICE void finish(const Accumulator (&O)[kOutTiles], const RowSums& z, Shared& shared,
                         const Rows& rows) const {
     z.store(shared.z);
-    sync_group();  // z is whole, and no one still reads the queries.
+    sync_group();  // z is complete, and no warp still reads the queries.
     const Pair factors = sum.normalize ? divisors_for(own_rows(shared.z)) : Pair{1, 1};
     unrolled<kOutTiles>([&](int t) { store(shared.own[t][0], narrow<T>(factors * O[t])); });
     fence_async();
-    sync_group();  // The output is whole.
+    sync_group();  // The output is complete.
 
     const ChunkRows own = rows_of(rows.segment, rows.chunk);
     if (sum.z.data && rows.slice == 0 && warp_in_group() == 0) {

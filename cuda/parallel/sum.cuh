@@ -6,7 +6,8 @@
 #include <cstdint>
 
 #include "cuda/io/copies.cuh"
-#include "cuda/sweep/linear.cuh"
+#include "cuda/runtime/call.cuh"
+#include "cuda/sweep/decay.cuh"
 
 namespace chunkwise::kernels::linear::inline CW_RUNG {
 
@@ -32,7 +33,7 @@ struct ParallelSum {
   Sequences sequences;
   float scale;
 
-  Decays decays{};         ///< For Weight::decayed.
+  Decay decay{};           ///< For Weight::decayed.
   bool normalize = false;  ///< For Weight::taylor: whether to divide by the sum of the weights,
   Tokens z{};              ///< and where to write that sum, if anywhere.
   Tokens left{}, right{};  ///< For Weight::slope and Weight::numerator.

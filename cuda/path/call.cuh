@@ -17,14 +17,14 @@ struct Call : CommonCall {
   bool gated() const { return g.width > 0; }
 };
 
-Kernels<Call> recurrent_kernels();
+Kernels<Call> recurrent_kernels(cuda::Form form);
 
 namespace portable {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 namespace hopper {
-Kernels<Call> chunked_kernels();
+Kernels<Call> kernels_in(cuda::Form form);
 }
 
 }  // namespace chunkwise::kernels::path

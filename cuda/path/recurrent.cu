@@ -319,6 +319,8 @@ Launches backward(const Call& call, Arenas& arenas) {
 
 }  // namespace
 
-Kernels<Call> recurrent_kernels() { return {describe_recurrent<Call>, forward, backward}; }
+Kernels<Call> recurrent_kernels(cuda::Form /*form*/) {
+  return {describe_recurrent<Call>, forward, backward};
+}
 
 }  // namespace chunkwise::kernels::path

@@ -30,7 +30,7 @@ struct PlainScorer {
     for (int first = 0; first < q.width; first += kChannels) {
       load(shared.Q, q, queries, head, first);
       load(shared.K, k, keys, head, first);
-      sync_block();  // Both are whole.
+      sync_block();  // Both are complete.
       for (int c = 0; c < kChannels; ++c) {
 #pragma unroll
         for (int i = 0; i < kOwnRows; ++i) sums[i] += shared.Q[first_row + i][c] * shared.K[j][c];

@@ -1,7 +1,7 @@
-// The sweep of sweep.cuh, token by token. A block takes 32 columns of one head's state through one
+// The sweep of linear.cuh. A block takes 32 columns of one head's state through one
 // sequence. The labels are those of docs/retention.md.
+#include "cuda/recurrent/linear.cuh"
 #include "cuda/recurrent/window.cuh"
-#include "cuda/sweep/linear.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::linear {
@@ -60,7 +60,8 @@ struct Recurrent {
   struct Window {
     float query[kWindow][kRows * kWarp];
     float key[kWindow][kRows * kWarp];
-    WindowValues value;  ///< The output takes its place.
+    WindowValues value;     ///< The output overwrites it.
+    double gamma[kWindow];  ///< If each token has its own.
   };
 
   union Shared {
@@ -77,7 +78,7 @@ struct Recurrent {
     const std::int64_t n = block_index() / column_blocks / heads;
     const Place whole{sweep.sequences.at(n), block_index() / column_blocks % heads,
                       block_index() % column_blocks * kBlockColumns};
-    const double gamma = std::exp(double{sweep.decays.log(whole.head)});
+    const double gamma = std::exp(double{sweep.decay.of_head(whole.head)});
     FadingState<kRows> S;
 
     S.stored.load(sweep.start.at(n, whole.head), whole.first_column, shared.buffer);
@@ -95,20 +96,28 @@ struct Recurrent {
   }
 
   CW_DEVICE void load(Window& window, const Place& place) const {
-    sync_block();  // No one still reads what was here.
+    sync_block();  // No warp still reads what was here.
+    const auto in = [&](const Tokens& tensor) {
+      const int group = static_cast<int>(sweep.out.heads) / static_cast<int>(tensor.heads);
+      return Place{place.span, static_cast<int>(place.head) / group, place.first_column};
+    };
     for (int t = warp_in_block(); t < place.span.tokens; t += kColumnWarps) {
-      load_vector(window.query[t], sweep.query, place.row(sweep.query, t), false,
+      load_vector(window.query[t], sweep.query, in(sweep.query).row(sweep.query, t),
                   sweep.backwards ? 1 : sweep.scale);
-      load_vector(window.key[t], sweep.key, place.row(sweep.key, t), false,
+      load_vector(window.key[t], sweep.key, in(sweep.key).row(sweep.key, t),
                   sweep.backwards ? sweep.scale : 1);
     }
-    window.value.load(sweep.value, place);
-    sync_block();  // The window is whole.
+    window.value.load(sweep.value, in(sweep.value));
+    if (const int t = thread_index(); sweep.decay.is_per_token() && t < place.span.tokens) {
+      window.gamma[t] = std::exp(double{sweep.decay.g.get(place.row(sweep.decay.g, t))});
+    }
+    sync_block();  // The window is complete.
   }
 
-  CW_DEVICE void walk(Window& window, int tokens, double gamma, FadingState<kRows>& S) const {
+  CW_DEVICE void walk(Window& window, int tokens, double of_head, FadingState<kRows>& S) const {
     for (int step = 0; step < tokens; ++step) {
       const int t = sweep.backwards ? tokens - 1 - step : step;
+      const double gamma = sweep.decay.is_per_token() ? window.gamma[t] : of_head;
       if (!sweep.backwards) S.decay(gamma);
       S.write(window.key[t], window.value.own(t));       // (R1)
       window.value.replace(t, S.read(window.query[t]));  // (R2)
@@ -128,7 +137,7 @@ void launch_recurrent(const RecurrentSweep& sweep, void* stream) {
 }
 
 void check_recurrent_blocks(const CommonCall& call, std::int64_t width) {
-  check_blocks(call.shape.N * call.shape.H * divide_up(width, kBlockColumns));
+  check_blocks(call.shape.N * call.shape.HV * divide_up(width, kBlockColumns));
 }
 
 }  // namespace chunkwise::kernels::linear

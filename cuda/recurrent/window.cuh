@@ -61,7 +61,7 @@ struct WindowValues {
 /// One warp loads a token's vector, pads it with zeros, and multiplies it by `factor`.
 template <int kLength>
 CW_DEVICE void load_vector(float (&vector)[kLength], const Tokens& tensor, std::int64_t row,
-                           bool normalize, float factor) {
+                           float factor, bool normalize = false) {
   float x[kLength / kWarp];
   float squares = 0;
 #pragma unroll

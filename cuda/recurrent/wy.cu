@@ -4,8 +4,7 @@
 // A block takes 64 tokens of one head. Shorter chunks are the diagonal blocks of its matrices.
 #include <cmath>
 
-#include "core/delta_rule.hpp"
-#include "core/iplr.hpp"
+#include "core/operators.hpp"
 #include "core/wy.hpp"
 #include "cuda/io/gather.cuh"
 #include "cuda/recurrent/dots.cuh"
@@ -52,9 +51,9 @@ struct WyStep {
 
     PlainScorer{a, b}.find(shared.scores, shared.scorer, place.rows, place.rows, place.key_head);
     if (beta.data) weigh_by_gates(shared, place);
-    sync_block();  // N is whole.
+    sync_block();  // N is complete.
     invert(shared.scores, shared.T);
-    sync_block();  // T is whole, and N is free.
+    sync_block();  // T is complete, and N is free.
     write_t(shared.T, place);
     beta.data ? finish_delta_rule(shared, place) : finish_iplr(shared, place);
   }
@@ -65,7 +64,7 @@ struct WyStep {
   /// N = -diag(beta) (D * K K'), a row for each thread.
   CW_DEVICE void weigh_by_gates(Shared& shared, const Place& place) const {
     const int i = thread_index();
-    sync_block();  // K K' is whole.
+    sync_block();  // K K' is complete.
     if (i < kTile) {
       const auto read = [&](const Tokens& tensor) {
         const bool present = tensor.data && i < place.rows.count;
@@ -115,7 +114,7 @@ struct WyStep {
         shared.scores.at[i][j] = shared.product.at[i][j] * std::exp(G) * shared.norm[j];
       }
     }
-    sync_block();  // Both are whole.
+    sync_block();  // Both are complete.
     multiply(w, shared.scores, k, place.key_head, place);
     multiply(u, shared.product, v, place.head, place);
   }
@@ -123,14 +122,14 @@ struct WyStep {
   /// W = T A, and U = T slow(A K') V.
   CW_DEVICE void finish_iplr(Shared& shared, const Place& place) const {
     PlainScorer{a, k}.find(shared.scores, shared.scorer, place.rows, place.rows, place.head);
-    sync_block();  // A K' is whole.
+    sync_block();  // A K' is complete.
     const int j = thread_index();
     for (int i = j; j < kTile && i < start(j) + C; ++i) {
       float sum = 0;
       for (int m = j + 1; m <= i; ++m) sum += shared.T.at[i][m] * shared.scores.at[m][j];
       shared.product.at[i][j] = sum;
     }
-    sync_block();  // The product is whole.
+    sync_block();  // The product is complete.
     multiply(w, shared.T, a, place.head, place);
     multiply(u, shared.product, v, place.head, place);
   }

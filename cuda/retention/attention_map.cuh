@@ -27,7 +27,7 @@ struct AttentionMap {
   Scorer scorer;
   Tokens attn;
   Sequences sequences;
-  Decays decays;
+  Decay decay;
   float scale;
 
   CW_DEVICE void run(Shared& shared) const {
@@ -41,9 +41,9 @@ struct AttentionMap {
     if (thread_index() < kTile)
       shared.earliest[thread_index()] = earliest(queries.first + thread_index());
     if (keys.first <= queries.first) scorer.find(shared.dots, shared.scorer, queries, keys, head);
-    sync_block();  // Both are whole.
+    sync_block();  // Both are complete.
 
-    const float log_gamma = decays.log(head);
+    const float log_gamma = decay.of_head(head);
     const int j = thread_index() % kTile;
     if (j >= keys.count) return;
     for (int i = thread_index() / kTile; i < queries.count; i += kThreads / kTile) {
@@ -78,7 +78,7 @@ inline std::int64_t map_blocks(const Call& call) {
 
 template <class Scorer>
 void launch_map(const Scorer& scorer, const Call& call, void* stream) {
-  launch(AttentionMap<Scorer>{scorer, call.attn, call.sequences, call.decays, call.scale()},
+  launch(AttentionMap<Scorer>{scorer, call.attn, call.sequences, call.decay, call.scale()},
          map_blocks(call), stream);
 }
 

@@ -4,17 +4,16 @@
 #include <array>
 #include <utility>
 
+#include "cuda/recurrent/linear.cuh"
 #include "cuda/runtime/call.cuh"
-#include "cuda/sweep/linear.cuh"
 
 namespace chunkwise::kernels::retention {
 
-using linear::Decays;
-using linear::Roles;
+using linear::SweepTensors;
 
 /// RetentionArgs as kernels see them.
 struct Call : CommonCall {
-  Decays decays;
+  Decay decay;
   Tokens attn;  ///< [B, H, T, T], so its "tokens" are heads and its "heads" are queries.
 
   /// `attn` as [B, T, H, T], so that its tokens are the queries, as in any other result.
@@ -26,26 +25,24 @@ struct Call : CommonCall {
   }
 };
 
-/// The forward pass is one sweep. `t` has the tensors, as Tokens or AlignedCopy, under their names.
+/// The forward pass is one sweep. `t` has q, k, v and the rest, as Tokens or as AlignedCopy.
 template <class Tensors>
 auto output_sweep(const Tensors& t, const Call& call) {
-  return Roles<decltype(t.q)>{t.q, t.k, t.v, t.o, call.h0, call.ht, false};
+  return SweepTensors<decltype(t.q)>{t.q, t.k, t.v, t.o, call.h0, call.ht};
 }
 
 /// The backward pass is three.
 template <class Tensors>
 auto gradient_sweeps(const Tensors& t, const Call& call) {
-  return std::array<Roles<decltype(t.q)>, 3>{{
-      {t.d_o, t.v, t.k, t.dq, call.h0.transposed(), {}, false},  // (R7)
-      {t.v, t.d_o, t.q, t.dk, call.dht.transposed(), {}, true},  // (R8)
-      {t.k, t.q, t.d_o, t.dv, call.dht, call.dh0, true},         // (R9)
-  }};
+  using Sweep = SweepTensors<decltype(t.q)>;
+  return std::array{
+      Sweep{t.d_o, t.v, t.k, t.dq, call.h0.transposed(), {}},                       // (R7)
+      Sweep{t.v, t.d_o, t.q, t.dk, call.dht.transposed(), {}, /*backwards=*/true},  // (R8)
+      Sweep{t.k, t.q, t.d_o, t.dv, call.dht, call.dh0, /*backwards=*/true},         // (R9)
+  };
 }
 
-Kernels<Call> recurrent_kernels();
-
-/// Their forward pass, if the call is_step().
-Launches step(const Call& call);
+Kernels<Call> recurrent_kernels(cuda::Form form);
 
 namespace portable {
 Kernels<Call> kernels_in(cuda::Form form);

@@ -8,12 +8,12 @@
 namespace chunkwise::kernels::retention {
 namespace {
 
-void sweep(const Roles<Tokens>& roles, const Call& call, void* stream) {
-  linear::launch_recurrent({roles, call.sequences, call.decays, call.scale()}, stream);
+void sweep(const SweepTensors<Tokens>& roles, const Call& call, void* stream) {
+  linear::launch_recurrent({roles, call.sequences, call.decay, call.scale()}, stream);
 }
 
 Launches forward(const Call& call, Arenas& /*arenas*/) {
-  if (call.is_step() && call.attn.width == 0) return step(call);
+  if (call.is_step() && call.attn.width == 0) return linear::step(call, call.decay);
   linear::check_recurrent_blocks(call, call.shape.V);
   const bool has_map = map_blocks(call) > 0;
   return [=](void* stream) {
@@ -26,13 +26,16 @@ Launches forward(const Call& call, Arenas& /*arenas*/) {
 Launches backward(const Call& call, Arenas& /*arenas*/) {
   linear::check_recurrent_blocks(call, std::max(call.shape.K, call.shape.V));
   return [=](void* stream) {
-    for (const Roles<Tokens>& roles : gradient_sweeps(call, call)) sweep(roles, call, stream);
+    for (const SweepTensors<Tokens>& roles : gradient_sweeps(call, call))
+      sweep(roles, call, stream);
     finish_backward(call, stream);
   };
 }
 
 }  // namespace
 
-Kernels<Call> recurrent_kernels() { return {describe_recurrent<Call>, forward, backward}; }
+Kernels<Call> recurrent_kernels(cuda::Form /*form*/) {
+  return {describe_recurrent<Call>, forward, backward};
+}
 
 }  // namespace chunkwise::kernels::retention

@@ -1,9 +1,10 @@
-// The cuda:: calls of a build without the kernels. Programs still link, and are told why they fail.
+// Stands in for the kernels in a build without them. Programs still link, and are told why they
+// fail.
 #include <stdexcept>
 
-#include "chunkwise/cuda.hpp"
+#include "cuda/runtime/entry.hpp"
 
-namespace chunkwise::cuda {
+namespace chunkwise {
 namespace {
 
 [[noreturn]] void refuse() {
@@ -14,31 +15,24 @@ namespace {
 }  // namespace
 
 // NOLINTBEGIN(readability-named-parameter): none is read.
-Plan plan(const DeltaRuleArgs&, const Options&) { refuse(); }
-void forward(const DeltaRuleArgs&, const Resources&, const Options&) { refuse(); }
-void backward(const DeltaRuleArgs&, const Resources&, const Options&) { refuse(); }
+namespace kernels {
+
+#define CW_REFUSE(Args) \
+  ChosenKernels choose_kernels(const Args&, core::Pass, const cuda::Options&) { refuse(); }
+CHUNKWISE_OPERATORS(CW_REFUSE)
+#undef CW_REFUSE
+
+}  // namespace kernels
+
+namespace cuda {
+
 void wy_factors(const DeltaRuleArgs&, const WyFactors&, void*) { refuse(); }
-
-Plan plan(const IplrArgs&, const Options&) { refuse(); }
-void forward(const IplrArgs&, const Resources&, const Options&) { refuse(); }
-void backward(const IplrArgs&, const Resources&, const Options&) { refuse(); }
 void wy_factors(const IplrArgs&, const WyFactors&, void*) { refuse(); }
-
-Plan plan(const RetentionArgs&, const Options&) { refuse(); }
-void forward(const RetentionArgs&, const Resources&, const Options&) { refuse(); }
-void backward(const RetentionArgs&, const Resources&, const Options&) { refuse(); }
-
-Plan plan(const BasedArgs&, const Options&) { refuse(); }
-void forward(const BasedArgs&, const Resources&, const Options&) { refuse(); }
-void backward(const BasedArgs&, const Resources&, const Options&) { refuse(); }
-
-Plan plan(const PathArgs&, const Options&) { refuse(); }
-void forward(const PathArgs&, const Resources&, const Options&) { refuse(); }
-void backward(const PathArgs&, const Resources&, const Options&) { refuse(); }
 std::size_t decode_workspace(const PathDecodeArgs&) { refuse(); }
 void decode(const PathDecodeArgs&, const Resources&) { refuse(); }
-
 void validate_offsets(const ConstView&, std::int64_t, void*) { refuse(); }
+
+}  // namespace cuda
 // NOLINTEND(readability-named-parameter)
 
-}  // namespace chunkwise::cuda
+}  // namespace chunkwise

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "chunkwise/cuda.hpp"
 #include "core/shape.hpp"
 #include "cuda/io/gather.cuh"
-#include "cuda/runtime/dispatch.hpp"
+#include "cuda/runtime/entry.hpp"
 #include "cuda/schedule/sequences.cuh"
 
 namespace chunkwise::kernels {
@@ -23,7 +24,8 @@ struct CommonCall {
 
   constexpr float scale() const { return static_cast<float>(shape.scale); }
 
-  /// Whether there is one token for each sequence, and that may choose how the call is rounded.
+  /// Whether the decode kernels apply: there is one token for each sequence, on average. They round
+  /// differently, so they are not used if a sequence's bits must not depend on the batch.
   bool is_step() const {
     return options.split_sequences && shape.T <= (sequences.offsets ? shape.N : 1);
   }
@@ -52,13 +54,20 @@ void finish_backward(const CommonCall& call, void* stream, const Others&... othe
                  stream);
 }
 
-/// For arguments that have been validated. The two reasons are those of Workload.
+/// Why each tensor-core form cannot run a call, as the end of a sentence. Null if it can.
+struct FormLimits {
+  const char* not_chunked = nullptr;
+  const char* not_parallel = nullptr;
+};
+
+/// For arguments that have been validated.
 template <class Args>
 CommonCall common_call(const Args& args, const core::Shape& shape, const cuda::Options& options,
-                       const char* not_chunked, const char* not_parallel) {
+                       const FormLimits& limits) {
   const Gpu gpu = current_gpu();
-  const Workload workload{args.q.dtype, shape.B,     shape.T, args.cu_seqlens ? shape.N : 0,
-                          not_chunked,  not_parallel};
+  const Workload workload{
+      args.q.dtype,       shape.B, shape.T, args.cu_seqlens ? shape.N : 0, limits.not_chunked,
+      limits.not_parallel};
   const Tokens q = tokens_of(args.q);
   const Tokens k = tokens_of(args.k);
   const Tokens v = tokens_of(args.v);
@@ -89,24 +98,25 @@ const char* why_not_parallel(const Args& args) {
   return args.h0 || args.ht || args.dht || args.dh0 ? "which has no h0, ht, dht or dh0" : nullptr;
 }
 
-/// One form of one operator.
+/// An operator's two passes on one rung, in one form.
 template <class Call>
 struct Kernels {
   std::string (*describe)(const Call&);
   Launches (*forward)(const Call&, Arenas&);
   Launches (*backward)(const Call&, Arenas&);
-
-  cuda::Plan plan(const Call& call) const {
-    return measure(
-        call.options, describe(call), [&](Arenas& arenas) { return forward(call, arenas); },
-        [&](Arenas& arenas) { return backward(call, arenas); });
-  }
 };
 
-template <class Call>
-void run_pass(Launches (*pass)(const Call&, Arenas&), const Call& call,
-              const cuda::Resources& resources) {
-  execute([&](Arenas& arenas) { return pass(call, arenas); }, resources);
+/// The kernels of the call's rung. The three functions each take a cuda::Form, and return that
+/// rung's Kernels.
+template <auto kRecurrent, auto kPortable, auto kHopperRung, class Call>
+ChosenKernels choose_rung(const Call& call) {
+  auto kernels_in = call.options.rung == cuda::Rung::recurrent ? kRecurrent : kPortable;
+#ifndef CW_WITHOUT_HOPPER  // Such a build has no code to link, and resolve() never chooses it.
+  if (call.options.rung == cuda::Rung::hopper) kernels_in = kHopperRung;
+#endif
+  const Kernels<Call> kernels = kernels_in(call.options.form);
+  return {call.options, std::bind_front(kernels.describe, call),
+          std::bind_front(kernels.forward, call), std::bind_front(kernels.backward, call)};
 }
 
 template <class Call>

@@ -111,17 +111,6 @@ cuda::Options resolve(cuda::Options options, const Workload& workload, const til
   return options;
 }
 
-cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
-                   const Prepare& backward) {
-  Arenas going;
-  Arenas returning;
-  forward(going);
-  backward(returning);
-  return {options.rung,           std::string(name_of(options.rung)) + ", " + kernel,
-          going.workspace.used(), returning.workspace.used(),
-          going.saved.used(),     options.form};
-}
-
 void execute(const Prepare& pass, const cuda::Resources& resources) {
   Arenas needed;
   pass(needed);

@@ -1,9 +1,8 @@
-// The steps that every operator's plan(), forward() and backward() share.
+// Chooses a call's rung and form, and checks that the GPU and the caller's buffers can take it.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <string>
 
 #include "chunkwise/cuda.hpp"
 #include "cuda/runtime/workspace.hpp"
@@ -24,12 +23,8 @@ struct Workload {
 /// Checks the options, and replaces each `automatic` by a choice.
 cuda::Options resolve(cuda::Options options, const Workload& workload, const tile::Gpu& gpu);
 
-/// Lays a pass out in the arenas, and returns its kernels.
+/// Takes a pass's memory from the arenas, and returns its launches.
 using Prepare = std::function<Launches(Arenas&)>;
-
-/// The memory that the two passes ask for.
-cuda::Plan measure(const cuda::Options& options, const std::string& kernel, const Prepare& forward,
-                   const Prepare& backward);
 
 /// Runs a pass, unless a buffer is too small or misaligned.
 void execute(const Prepare& pass, const cuda::Resources& resources);

@@ -1,90 +1,132 @@
-// How a chunked kernel's work is dealt out. A block sweeps through one segment, for one head and
-// one slice of its state.
+// A scheduler gives a block its work. Every thread of the block has one, and uses it so:
+//
+//     Scheduler scheduler(list, shared);
+//     if (!scheduler.start()) return;
+//     do {
+//       sweep(scheduler.work(), scheduler.first_item());
+//     } while (scheduler.next());
+//
+// The Work itself stays in shared memory, where it takes no registers.
 #pragma once
 
+#include <algorithm>
+#include <concepts>
 #include <cstdint>
-#include <string>
 
-#include "cuda/runtime/call.cuh"
-#include "cuda/schedule/chunk_rows.cuh"
-#include "cuda/schedule/split.cuh"
+#include "cuda/schedule/work.cuh"
+#include "cuda/tile/pipeline.cuh"
+#include "cuda/tile/runtime.hpp"
 
 namespace chunkwise::kernels {
 
-/// One block's work.
-struct Work {
-  Segment segment;
-  int head;
-  int key_head;
-  int slice;
+template <class S>
+concept Scheduler = requires(S scheduler, const WorkList& list, S::Shared& shared, void* stream) {
+  // On the host: readies a launch, and returns its number of blocks.
+  { S::prepare(list, /*blocks_per_sm=*/1, stream) } -> std::same_as<std::int64_t>;
+  S(list, shared);
+  // Whether there is any work. It synchronizes the block.
+  { scheduler.start() } -> std::same_as<bool>;
+  // Moves on, and says whether there is more. Each role of a block may do so in its own time.
+  { scheduler.next() } -> std::same_as<bool>;
+  { scheduler.work() } -> std::same_as<const Work&>;
+  // The chunks that the block has done before. Its pipelines' items count on from there.
+  { scheduler.first_item() } -> std::same_as<int>;
 };
 
-struct Scheduler {
-  Split split;
-  int heads;           ///< Value heads.
-  int heads_per_key;   ///< How many of them share a key head.
-  int slices;          ///< Blocks for each head.
-  int key_slices = 1;  ///< If more than 1, neighbouring slices divide the rows of the same columns.
-  int phi_slices = 0;  ///< Of a summary: see affine.cuh.
-  Carries carries{};
-  bool summarize = false;  ///< Find the maps of the segments of cut sequences, and nothing else.
+/// A block for each piece of work. The hardware starts each block when an SM has room for it.
+class SingleWorkScheduler {
+ public:
+  using Shared = Work;
 
-  std::int64_t blocks() const {
-    return (split.slots + (summarize ? 0 : split.sequences.count)) * heads * slices;
+  static std::int64_t prepare(const WorkList& list, int /*blocks_per_sm*/, void* /*stream*/) {
+    return list.size();
   }
 
-  /// Blocks that read the same q and k are neighbours, so that they meet in the L2 cache.
-  CW_DEVICE Work work() const {
-    const int head = block_index() / slices % heads;
-    return {split.segment(block_index() / slices / heads), head, head / heads_per_key,
-            block_index() % slices};
+  CW_DEVICE SingleWorkScheduler(const WorkList& list, Shared& shared)
+      : list_(list), work_(shared) {}
+
+  CW_DEVICE bool start() {
+    if (thread_index() == 0) work_ = list_.at(block_index());
+    sync_block();
+    return work_.segment.exists();
   }
 
-  CW_DEVICE int chunk_at(const Work& work, int step) const {
-    return carries.backward ? work.segment.chunk_from_end(step) : step;
-  }
+  CW_DEVICE static bool next() { return false; }
+  CW_DEVICE const Work& work() const { return work_; }
+  CW_DEVICE static int first_item() { return 0; }
 
-  CW_DEVICE ChunkRows rows_at(const Work& work, int step) const {
-    return rows_of(work.segment, chunk_at(work, step));
-  }
-
-  CW_DEVICE State first_state(const Work& work) const {
-    return summarize ? State{} : carries.start_of(work.segment, work.head);
-  }
-
-  CW_DEVICE State last_state(const Work& work) const {
-    return summarize ? carries.linked.at(work.segment.slot, work.head)
-                     : carries.finish_of(work.segment, work.head);
-  }
+ private:
+  const WorkList& list_;
+  Work& work_;
 };
 
-/// Finds the block's task and leaves it in shared memory, where it takes no registers. Returns
-/// whether there is any work in it.
-CW_DEVICE bool take_work(const Scheduler& scheduler, Work& work) {
-  if (thread_index() == 0) work = scheduler.work();
-  sync_block();
-  return work.segment.exists();
-}
+/// Persistent blocks of kThreads threads, which draw piece after piece from the list's work
+/// counter. One thread of the last warpgroup draws, and hands each piece to all threads through a
+/// pipeline. So the producer can load for the next piece while other roles still finish this one.
+template <int kThreads>
+class PersistentScheduler {
+ public:
+  struct Shared {
+    Work works[2];
+    BarrierPipeline<2> pipeline;
+  };
 
-/// The call's split, if each head takes `slices` blocks. Throws if those are too many to launch.
-inline Split split_of(const CommonCall& call, std::int64_t slices) {
-  const std::int64_t blocks = call.shape.HV * slices;
-  const Split split = call.options.split_sequences
-                          ? choose_split(call.sequences, blocks, call.resident_blocks())
-                          : Split{call.sequences};
-  check_blocks((split.slots + call.shape.N) * blocks);
-  return split;
-}
+  static std::int64_t prepare(const WorkList& list, int blocks_per_sm, void* stream) {
+    const std::int64_t resident_blocks = std::int64_t{blocks_per_sm} * current_gpu().sms;
+    if (list.size() > resident_blocks) fill_with_zeros(list.counter, sizeof *list.counter, stream);
+    return std::min(list.size(), resident_blocks);
+  }
 
-inline Scheduler scheduler_of(const CommonCall& call, const Split& split, std::int64_t slices) {
-  return {split, static_cast<int>(call.shape.HV), static_cast<int>(call.group()),
-          static_cast<int>(slices)};
-}
+  CW_DEVICE PersistentScheduler(const WorkList& list, Shared& shared)
+      : list_(list), shared_(shared) {}
 
-inline std::string describe_chunked(int rows, int columns, const Split& split) {
-  const std::string words =
-      "chunked, " + std::to_string(rows) + " x " + std::to_string(columns) + " state per block";
-  return split.slots > 0 ? words + ", split in up to " + std::to_string(split.slots) : words;
-}
+  CW_DEVICE bool start() {
+    if (thread_index() == 0) shared_.pipeline.init(1, kThreads);
+    sync_block();
+    return receive();
+  }
+
+  CW_DEVICE bool next() {
+    first_item_ += work().segment.chunks();
+    shared_.pipeline.release(received_++);
+    return receive();
+  }
+
+  CW_DEVICE const Work& work() const { return shared_.works[shared_.pipeline.slot(received_)]; }
+  CW_DEVICE int first_item() const { return first_item_; }
+
+ private:
+  CW_DEVICE bool receive() {
+    sync_warp();  // Idle lanes must not spin on the barrier while another lane still works.
+    if (thread_index() == kThreads - kGroup) {
+      shared_.pipeline.wait_free(received_);
+      shared_.works[shared_.pipeline.slot(received_)] = draw();
+      shared_.pipeline.fill(received_);
+    }
+    sync_warp();
+    shared_.pipeline.wait_full(received_);
+    return work().segment.exists();
+  }
+
+  /// The next piece that exists, or else one that does not. A block's first piece has its own
+  /// number, so the counter deals out only those after the blocks'.
+  CW_DEVICE Work draw() const {
+    const auto from_counter = [&]() -> std::int64_t {
+      if (list_.size() <= block_count()) return list_.size();
+      return std::int64_t{block_count()} + fetch_and_increment(list_.counter);
+    };
+    for (std::int64_t index = received_ == 0 ? block_index() : from_counter(); index < list_.size();
+         index = from_counter()) {
+      const Work drawn = list_.at(static_cast<int>(index));
+      if (drawn.segment.exists()) return drawn;
+    }
+    return {};
+  }
+
+  const WorkList& list_;
+  Shared& shared_;
+  int received_ = 0;  ///< Pieces before the present one.
+  int first_item_ = 0;
+};
 
 }  // namespace chunkwise::kernels

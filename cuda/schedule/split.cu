@@ -46,7 +46,7 @@ struct LinkSegments {
       if (step + 1 == first.siblings) break;
 
       shared.state[k] = S;
-      sync_block();  // The state is whole, and the last terms have been read.
+      sync_block();  // The state is complete, and the last terms have been read.
       S = apply(carries.transitions.at(slot, head), shared, Psi, k);
     }
   }
@@ -64,7 +64,7 @@ struct LinkSegments {
     for (int item = thread_index(); item < runs * Phi.K; item += kThreads) {
       shared.terms[item] = run_of(Phi, shared, item % Phi.K, item / Phi.K * kRun);
     }
-    sync_block();  // The terms are whole, and the state has been read.
+    sync_block();  // The terms are complete, and the state has been read.
     for (int run = 0; run < runs && k < Phi.K; ++run) {
       const Row terms = shared.terms[run * Phi.K + k];
 #pragma unroll

@@ -55,6 +55,12 @@ class BarrierPipeline {
 /// call wait_for_loads().
 struct WholeGroup {};
 
+/// Waits until all that the warpgroup has loaded or stored is in shared memory.
+CW_DEVICE void wait_for_loads() {
+  wait_for_pieces();
+  sync_group();
+}
+
 /// The same interface for a block in which one warpgroup plays every role in turn. No role has
 /// another to wait for, so nothing happens here: the kernel synchronizes between the roles.
 template <int kSlots>
@@ -76,17 +82,18 @@ using Pipeline = std::conditional_t<kHopper, BarrierPipeline<kSlots>, SerialPipe
 }  // namespace CW_RUNG
 
 /// The loop of the one thread that copies a pipeline's items in and out.
-/// `producer.load_stage(item)` starts the loads and fills the item. `producer.drain_stage(item)`
-/// stores the results that the consumers left in the stage.
+/// `producer.load_stage(step)` starts the loads and fills the item. `producer.drain_stage(step)`
+/// stores the results that the consumers left in the stage. Step 0 is item `first_item`. On return,
+/// all stages are free again.
 template <int kSlots, class Producer>
-CW_DEVICE void producer_loop(BarrierPipeline<kSlots>& pipeline, int items,
-                             const Producer& producer) {
-  for (int item = 0; item < items + kSlots; ++item) {
-    if (item >= kSlots) {
-      pipeline.wait_released(item - kSlots);
-      producer.drain_stage(item - kSlots);
+CW_DEVICE void producer_loop(BarrierPipeline<kSlots>& pipeline, int steps, const Producer& producer,
+                             int first_item = 0) {
+  for (int step = 0; step < steps + kSlots; ++step) {
+    if (step >= kSlots) {
+      pipeline.wait_released(first_item + step - kSlots);
+      producer.drain_stage(step - kSlots);
     }
-    if (item < items) producer.load_stage(item);
+    if (step < steps) producer.load_stage(step);
   }
   wait_for_stores();  // The block must not end while a store still reads its shared memory.
 }

@@ -21,6 +21,9 @@ CW_DEVICE int group_index() { return shuffle(thread_index() / kGroup, 0); }
 /// warp_in_group(), likewise known to be the same in all lanes. For choosing a warp's role.
 CW_DEVICE int warp_role() { return shuffle(warp_in_group(), 0); }
 
+/// A hardware barrier for sync_threads() that nothing here uses: a kernel may have it for itself.
+inline constexpr int kSpareBarrier = 14;
+
 /// Waits for the other warps of this warpgroup.
 CW_DEVICE void sync_group() { sync_threads(1 + thread_index() / kGroup, kGroup); }
 

@@ -2,7 +2,7 @@
 if(CHUNKWISE_CUDA)
   foreach(rung portable hopper)
     set(executable chunkwise_tile_gpu_${rung}_tests)
-    add_executable(${executable} tile_test.cu)
+    add_executable(${executable} scheduler_test.cu tile_test.cu)
     target_compile_options(${executable} PRIVATE ${chunkwise_${rung}_flags})
     target_link_libraries(${executable} PRIVATE chunkwise_test_main chunkwise_cuda chunkwise_gpu)
     add_test(NAME gpu/tile/${rung} COMMAND ${executable})

@@ -6,7 +6,6 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "core/convert.hpp"
@@ -16,41 +15,10 @@
 #include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/products.cuh"
 #include "cuda/tile/sums.cuh"
-#include "harness/gpu/runtime.hpp"
+#include "tests/tile/device.hpp"
 
 namespace chunkwise::tile {
 namespace {
-
-namespace gpu = harness::gpu;
-
-bool cannot_run() {
-  const gpu::Inventory inventory = gpu::inventory();
-  return inventory.cards.empty() || (kHopper && inventory.cards.front().architecture != 90);
-}
-
-/// A vector's copy on the device.
-template <class Element>
-class Lent {
- public:
-  explicit Lent(const std::vector<Element>& host)
-      : count_(host.size()), memory_(gpu::allocate(bytes())) {
-    gpu::copy(host.data(), data(), bytes(), nullptr);
-  }
-
-  Element* data() const { return static_cast<Element*>(memory_.get()); }
-
-  std::vector<Element> back() const {
-    std::vector<Element> host(count_);
-    gpu::copy(data(), host.data(), bytes(), nullptr);
-    return host;
-  }
-
- private:
-  std::size_t bytes() const { return count_ * sizeof(Element); }
-
-  std::size_t count_;
-  gpu::Memory memory_;
-};
 
 using Matrix = std::vector<float>;  // 64 x 64, by rows
 

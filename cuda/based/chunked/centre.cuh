@@ -50,7 +50,7 @@ class Centre {
   /// The constant feature's row is the sum of v - c, and its u counts the tokens.
   CW_DEVICE void move_to_mean(Carried& S) {
     constexpr int kTileOfConstant = kConstantSlot / kTile;
-    sync_group();  // No one still reads c or the last shift.
+    sync_group();  // No warp still reads c or the last shift.
     if (row_of(2) == kConstantSlot % kTile) {
       const float count = S.sums[kTileOfConstant].second;
       const float factor = count >= 1 ? S.unit * fast_reciprocal(count) : 0.0f;
@@ -61,7 +61,7 @@ class Centre {
         c_.pairs[at] = c_.pairs[at] + shift_.pairs[at];
       });
     }
-    sync_group();  // The shift is whole.
+    sync_group();  // The shift is complete.
     unrolled<kFeatureTiles>(
         [&](int p) { subtract_outer(S.tiles[p], per(S.unit) * S.sums[p], shift_); });
   }

@@ -14,19 +14,20 @@
 #include "cuda/based/chunked/centre.cuh"
 #include "cuda/based/chunked/moments.cuh"
 #include "cuda/parallel/sum.cuh"
+#include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/products.cuh"
-#include "cuda/tile/serial.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
 template <class T>
 struct GradientMemory {
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kStages = kHopper ? 3 : 1;
   static constexpr int kFeatureSlots = kHopper ? 2 : 1;
 
   struct Stage {
-    SharedTile<T> x[1];  ///< dx takes its place.
+    SharedTile<T> x[1];  ///< dx overwrites it.
     SharedTile<T> y[1];
     SharedTile<T> given[1];  ///< x's tokens' side of the product N V'.
     SharedTile<T> value[1];  ///< y's tokens' side.
@@ -60,16 +61,14 @@ struct GradientMemory {
   Pipeline<kStages> input_pipeline;
   Pipeline<kFeatureSlots> feature_pipeline;
   Pipeline<kFeatureSlots> result_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 };
 
 template <class T, bool kBackwards>
-struct GradientRoles {
-  const GradientSweep& sweep;
-  const Work& work;
-  GradientMemory<T>& memory;
+struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
+  using Base = BlockAtWork<GradientSweep, GradientMemory<T>>;
+  using Base::memory, Base::sweep, Base::work;
 
-  CW_DEVICE int steps() const { return work.segment.chunks(); }
   CW_DEVICE auto& stage_at(int step) const {
     return memory.stages[memory.input_pipeline.slot(step)];
   }
@@ -87,7 +86,7 @@ struct GradientRoles {
   CW_DEVICE bool centres() const { return !kBackwards && sweep.normalize; }
 
   /// The first warpgroup does this before any other work.
-  CW_DEVICE void set_up() const {
+  CW_DEVICE static void clear_memory(const GradientSweep& /*sweep*/, Base::Memory& memory) {
     if (thread_index() >= kTile) return;
     for (auto& Y : memory.Y) clear_unused_slots(Y, thread_index());
   }

@@ -5,68 +5,49 @@
 #include "cuda/based/chunked/sweeps.cuh"
 #include "cuda/io/aligned.cuh"
 #include "cuda/parallel/sum.cuh"
+#include "cuda/sweep/driver.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 namespace {
 
 std::int64_t slices_of(const Call& call) { return divide_up(call.shape.V, kTile); }
 
-/// Runs chunked sweeps. If sequences are split, link() must first find where their segments start.
-class Sweeper {
- public:
-  Sweeper(const Call& call, const AlignedVectors& aligned, Arena& workspace)
-      : call_(call),
-        aligned_(aligned),
-        split_(split_of(call, slices_of(call))),
-        linked_(take_per_slot(workspace)) {}
+/// A block holds all the features of 64 columns of the state.
+constexpr BlockShape kBlock{kFeatureTiles, 1};
 
-  States take_per_slot(Arena& workspace) const {
-    const core::Shape& shape = call_.shape;
-    return take_states(workspace, split_.slots, shape.H, based_features(shape.K), shape.V + 1);
-  }
+/// The state has one more column than the values: the normalizer's.
+Driver driver_for(const Call& call, Arena& workspace) {
+  return {call,
+          split_of(call, slices_of(call)),
+          workspace,
+          based_features(call.shape.K),
+          call.shape.V + 1,
+          Transition::decay};
+}
 
-  Sweep forwards(const States& start, const States& finish) const {
-    Sweep sweep = between(aligned_.q, aligned_.k, {aligned_.v.map(), {}, 1});
-    sweep.carries = {start, finish, linked_, {}, false};
-    return sweep;
-  }
+Sweep sweep_of(const Driver& driver, const Call& call, const Ends& ends, const AlignedCopy& query,
+               const AlignedCopy& key, const Extended& value) {
+  const FeatureMap queries = FeatureMap::of_queries(call);
+  const FeatureMap keys = FeatureMap::of_keys();
+  return {driver.sweep(kBlock, kUsedSlots, call.shape.V, ends),
+          query.map(),
+          key.map(),
+          value,
+          ends.backward ? keys : queries,
+          ends.backward ? queries : keys,
+          static_cast<int>(call.shape.K),
+          static_cast<int>(call.shape.V),
+          call.scale()};
+}
 
-  Sweep backwards(const Extended& N, const States& linked) const {
-    Sweep sweep = between(aligned_.k, aligned_.q, N);
-    std::swap(sweep.query_map, sweep.key_map);
-    sweep.carries = {call_.dht, call_.dh0, linked, {}, true};
-    return sweep;
-  }
-
-  void link(Sweep sweep, Finds finds, void* stream) const {
-    if (split_.slots == 0) return;
-    sweep.summarize = true;
-    launch_values({sweep, finds}, call_.q.dtype, stream);
-    linear::link_decayed(split_, sweep.carries, {}, sweep.heads, stream);
-  }
-
- private:
-  Sweep between(const AlignedCopy& query, const AlignedCopy& key, const Extended& value) const {
-    return {scheduler_of(call_, split_, slices_of(call_)),
-            query.map(),
-            key.map(),
-            value,
-            FeatureMap::of_queries(call_),
-            FeatureMap::of_keys(),
-            static_cast<int>(call_.shape.K),
-            static_cast<int>(call_.shape.V),
-            call_.scale()};
-  }
-
-  Call call_;
-  AlignedVectors aligned_;
-  Split split_;
-  States linked_;
-};
+Sweep forward_sweep(const Driver& driver, const Call& call, const AlignedVectors& aligned,
+                    const Ends& ends) {
+  return sweep_of(driver, call, ends, aligned.q, aligned.k, {aligned.v.map(), {}, 1});
+}
 
 Launches chunked_forward(const Call& call, Arenas& arenas) {
   const auto aligned = AlignedVectors::forward(arenas.workspace, call);
-  const Sweeper sweeper(call, aligned, arenas.workspace);
+  const Driver driver = driver_for(call, arenas.workspace);
   // All slices of a head read the last column of h0. If ht is h0, one may already have written it.
   const bool copies_h0 = call.h0.first.K > 0 && slices_of(call) > 1;
   const States h0 = copies_h0 ? take_states(arenas.workspace, call.shape.N, call.shape.H,
@@ -76,40 +57,45 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     aligned.copy_in(stream);
     if (copies_h0) copy_states(h0, call.h0, call.shape.N, call.shape.H, stream);
-    const Sweep sweep = sweeper.forwards(h0, call.ht);
-    sweeper.link(sweep, Finds::outputs, stream);
-    launch_values({sweep, Finds::outputs, aligned.o.map(), call.z, call.use_norm}, call.q.dtype,
-                  stream);
+    Driver::run(ValueSweep{forward_sweep(driver, call, aligned, {h0, call.ht}), Finds::outputs,
+                           aligned.o.map(), call.z, call.use_norm},
+                stream);
     aligned.copy_out(call, stream, call.z);
   };
 }
 
 Launches chunked_backward(const Call& call, Arenas& arenas) {
   const auto aligned = AlignedVectors::backward(arenas.workspace, call, slices_of(call));
-  const Sweeper sweeper(call, aligned, arenas.workspace);
+  const Driver forward_driver = driver_for(call, arenas.workspace);
   const Numerator numerator(call, slices_of(call), arenas.workspace);
-  const States linked_back = sweeper.take_per_slot(arenas.workspace);
+  const Driver backward_driver = driver_for(call, arenas.workspace);
 
   return [=](void* stream) {
-    const DType dtype = call.q.dtype;
     const Extended N{aligned.d_o.map(), numerator.dz, 0, numerator.weights};
-    const Sweep forwards = sweeper.forwards(call.h0, {});
-    const Sweep backwards = sweeper.backwards(N, linked_back);
+    const Sweep forwards = forward_sweep(forward_driver, call, aligned, {call.h0, {}});
+    const Sweep backwards = sweep_of(backward_driver, call, {call.dht, call.dh0, /*backward=*/true},
+                                     aligned.k, aligned.q, N);
     aligned.copy_in(stream);
-    sweeper.link(forwards, call.use_norm ? Finds::exact_summary : Finds::outputs, stream);
+    Driver::link(ValueSweep{forwards, call.use_norm ? Finds::exact_summary : Finds::outputs},
+                 stream);
     if (call.use_norm) {  // (B8)
       const Extended given{N.map, call.dz, 0};
-      launch_values(
-          {forwards, Finds::numerator, {}, numerator.weights, true, given, numerator.dz_parts},
-          dtype, stream);
+      launch_sweep(ValueSweep{forwards,
+                              Finds::numerator,
+                              {},
+                              numerator.weights,
+                              /*normalize=*/true,
+                              given,
+                              numerator.dz_parts},
+                   stream);
       numerator.add_parts(stream);
     }
     // Each sweep starts where the last one ended, which is still in the L2 cache.
-    sweeper.link(backwards, Finds::dv, stream);
-    launch_gradients({backwards, forwards.value, aligned.dk.map()}, dtype, stream);  // (B12)
-    launch_gradients({forwards, N, aligned.dq.map(), call.use_norm, call.dz}, dtype,
-                     stream);                                                // (B11)
-    launch_values({backwards, Finds::dv, aligned.dv.map()}, dtype, stream);  // (B10)
+    Driver::link(ValueSweep{backwards, Finds::dv}, stream);
+    launch_sweep(GradientSweep{backwards, forwards.value, aligned.dk.map()}, stream);  // (B12)
+    launch_sweep(GradientSweep{forwards, N, aligned.dq.map(), call.use_norm, call.dz},
+                 stream);                                                      // (B11)
+    launch_sweep(ValueSweep{backwards, Finds::dv, aligned.dv.map()}, stream);  // (B10)
     aligned.copy_out(call, stream);
   };
 }

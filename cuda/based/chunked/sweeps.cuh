@@ -15,7 +15,7 @@
 #include "cuda/io/copies.cuh"
 #include "cuda/io/scalars.cuh"
 #include "cuda/schedule/scheduler.cuh"
-#include "cuda/tile/launch.cuh"
+#include "cuda/sweep/sweep.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
@@ -41,7 +41,7 @@ struct Extended {
   }
 };
 
-struct Sweep : Scheduler {
+struct Sweep : CommonSweep {
   TileLoader query, key;
   Extended value;
   FeatureMap query_map, key_map;
@@ -85,29 +85,26 @@ struct GradientSweep : Sweep {
   Tokens callers_dz{};     ///< and the part of `given.extra` that is not owed to that.
 };
 
-void launch_values(const ValueSweep& sweep, DType dtype, void* stream);
-void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream);
+void launch_sweep(const ValueSweep& sweep, void* stream);
+void launch_sweep(const GradientSweep& sweep, void* stream);
 
-/// Launches Kernel<T, kFinds> for the sweep.
-template <template <class, Finds> class Kernel>
-void launch_as_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() {
-    const auto as = [&]<Finds kFinds>() {
-      launch(Kernel<T, kFinds>{{}, sweep}, sweep.blocks(), stream);
-    };
-    if (sweep.finds == Finds::outputs) return as.template operator()<Finds::outputs>();
-    if (sweep.finds == Finds::numerator) return as.template operator()<Finds::numerator>();
-    if (sweep.finds == Finds::dv) return as.template operator()<Finds::dv>();
-    as.template operator()<Finds::exact_summary>();
+/// Calls f.operator()<T, kFinds>() for the sweep.
+template <class Function>
+void with_variant(const ValueSweep& sweep, const Function& f) {
+  with_type(sweep.dtype, [&]<class T>() {
+    if (sweep.finds == Finds::outputs) return f.template operator()<T, Finds::outputs>();
+    if (sweep.finds == Finds::numerator) return f.template operator()<T, Finds::numerator>();
+    if (sweep.finds == Finds::dv) return f.template operator()<T, Finds::dv>();
+    return f.template operator()<T, Finds::exact_summary>();
   });
 }
 
-/// Launches Kernel<T, kBackwards> for the sweep.
-template <template <class, bool> class Kernel>
-void launch_as_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
-  with_type(dtype, [&]<class T>() {
-    if (sweep.carries.backward) return launch(Kernel<T, true>{{}, sweep}, sweep.blocks(), stream);
-    launch(Kernel<T, false>{{}, sweep}, sweep.blocks(), stream);
+/// Calls f.operator()<T, kBackwards>() for the sweep.
+template <class Function>
+void with_variant(const GradientSweep& sweep, const Function& f) {
+  with_type(sweep.dtype, [&]<class T>() {
+    if (sweep.carries.backward) return f.template operator()<T, /*kBackwards=*/true>();
+    return f.template operator()<T, /*kBackwards=*/false>();
   });
 }
 

@@ -12,14 +12,15 @@
 #include "cuda/based/chunked/moments.cuh"
 #include "cuda/based/chunked/state.cuh"
 #include "cuda/parallel/sum.cuh"
+#include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/products.cuh"
-#include "cuda/tile/serial.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
 template <class T, Finds kFinds>
 struct ValueMemory {
+  using Scheduler = SingleWorkScheduler;
   static constexpr bool kDivides = kFinds == Finds::numerator;
   static constexpr int kHopperStages = kDivides ? 3 : 4;
   static constexpr int kStages = kHopper ? kHopperStages : 1;
@@ -27,7 +28,7 @@ struct ValueMemory {
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O takes its place. Or dO follows it.
+    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O overwrites it. Or dO follows it.
 
     CW_DEVICE auto& dO() { return V[1]; }
   };
@@ -60,20 +61,18 @@ struct ValueMemory {
   std::int16_t state_rows[kSlots];
   Pipeline<kStages> input_pipeline;
   Pipeline<kFeatureSlots> feature_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 };
 
 template <class T, Finds kFinds>
-struct ValueRoles {
+struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
+  using Base = BlockAtWork<ValueSweep, ValueMemory<T, kFinds>>;
+  using Base::memory, Base::sweep, Base::work;
+
   static constexpr bool kDivides = kFinds == Finds::numerator;
   static constexpr bool kBackwards = kFinds == Finds::dv;
   static constexpr bool kIsExactSummary = kFinds == Finds::exact_summary;
 
-  const ValueSweep& sweep;
-  const Work& work;
-  ValueMemory<T, kFinds>& memory;
-
-  CW_DEVICE int steps() const { return work.segment.chunks(); }
   CW_DEVICE bool summarizes() const { return kIsExactSummary || (!kDivides && sweep.summarize); }
   CW_DEVICE bool normalizes() const { return kDivides || (!kBackwards && sweep.normalize); }
   CW_DEVICE bool has_factors() const { return kNeedsUnits<T> || normalizes(); }
@@ -91,7 +90,7 @@ struct ValueRoles {
   CW_DEVICE auto& extras_at(int step) const { return memory.extras[slot(step)]; }
 
   /// The first warpgroup does this before any other work.
-  CW_DEVICE void set_up() const {
+  CW_DEVICE static void clear_memory(const ValueSweep& sweep, Base::Memory& memory) {
     for (int i = thread_index(); i < kSlots; i += kGroup)
       memory.state_rows[i] = state_row(i, sweep.K);
     for (auto& features : memory.features) {
@@ -164,7 +163,7 @@ struct ValueRoles {
 
   CW_DEVICE void sum_features(int step) const {
     auto& numbers = numbers_at(step);
-    sync_group();  // K is whole.
+    sync_group();  // K is complete.
 #pragma unroll 1   // A scorer has registers for only one product at a time.
     for (int p = 0; p < kFeatureTiles; ++p) {
       FeatureSums sums;
@@ -260,7 +259,7 @@ struct ValueRoles {
     auto& dO_dot_O = numbers_at(step).dO_dot_O;
     const Accumulator dO = widen(load(transposed(stage_at(step).dO()[0])));
     dO_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(dO * O);
-    sync_group();  // The sums are whole.
+    sync_group();  // The sums are complete.
     if (warp_in_group() != step % 4) return;
     const ChunkRows rows = sweep.rows_at(work, step);
     const Pair factors = numbers_at(step).factors.pairs[lane()];

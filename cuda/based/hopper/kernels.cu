@@ -3,14 +3,10 @@
 
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
+#include "cuda/sweep/hopper/block.cuh"
 
 namespace chunkwise::kernels::based::hopper {
 namespace {
-
-struct SideBySide {
-  static constexpr int kThreads = 4 * kGroup;
-  static constexpr int kBlocksPerSm = 1;
-};
 
 /// A fourth tile leaves room for only three stages, so the next chunks wait in the L2 cache.
 template <class T>
@@ -63,87 +59,99 @@ CW_DEVICE void produce(BarrierPipeline<kStages>& pipeline, const Roles& roles) {
 }
 
 template <class T, Finds kFinds>
-struct Values : SideBySide {
-  using Shared = ValueMemory<T, kFinds>;
+struct Values : ValueRoles<T, kFinds> {
+  using Base = ValueRoles<T, kFinds>;
 
-  ValueSweep sweep;
+  struct Carrier : Role<1, 232> {};
+  struct Scorers : Role<2, 104> {};
+  struct Producer : Role<1, 72> {};
+  using Roles = RoleList<Carrier, Scorers, Producer>;
 
-  CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kFinds> roles{sweep, memory.work, memory};
-    const int group = group_index();
+  CW_DEVICE static void set_up(const ValueSweep& sweep, Base::Memory& memory) {
     if (thread_index() == 0) {
-      memory.input_pipeline.init(1 + 2 * kWarp, kWarp + kGroup);  // The moments and the carrier.
-      memory.feature_pipeline.init(kGroup, kGroup);
+      // The consumers are the warp with the moments, and the carrier.
+      memory.input_pipeline.init(/*producers=*/1 + 2 * kWarp, /*consumers=*/kWarp + kGroup);
+      memory.feature_pipeline.init(/*producers=*/kGroup, /*consumers=*/kGroup);
     }
-    if (group == 0) roles.set_up();
-    if (!take_work(sweep, memory.work)) return;
+    if (thread_index() < kGroup) Base::clear_memory(sweep, memory);
+  }
 
-    const int steps = roles.steps();
-    if (group == 0) {
-      set_registers<Values, 232>();
-      Carried S;
-      roles.load_state(S);
-      for (int step = 0; step < steps; ++step) roles.carry(step, S);
-      roles.store_state(S);
-    } else if (group < 3) {  // Two scorers take turns.
-      set_registers<Values, 104>();
-      for (int step = group - 1; step < steps; step += 2) roles.score(step);
-    } else {
-      set_registers<Values, 72>();
-      using Producer =
-          std::conditional_t<kFinds == Finds::numerator, DividingRoles<T>, ValueRoles<T, kFinds>>;
-      produce<T>(memory.input_pipeline, Producer{roles});
-    }
+  CW_DEVICE void play(Carrier /*role*/, int /*index*/) const {
+    const int steps = this->steps();
+    Carried S;
+    this->load_state(S);
+    for (int step = 0; step < steps; ++step) this->carry(step, S);
+    this->store_state(S);
+  }
+
+  /// The two take alternate chunks.
+  CW_DEVICE void play(Scorers /*role*/, int first_step) const {
+    const int steps = this->steps();
+    for (int step = first_step; step < steps; step += Scorers::kGroups) this->score(step);
+  }
+
+  CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
+    using Loads = std::conditional_t<kFinds == Finds::numerator, DividingRoles<T>, Base>;
+    produce<T>(this->memory.input_pipeline, Loads{static_cast<const Base&>(*this)});
   }
 };
 
 template <class T, bool kBackwards>
-struct Gradients : SideBySide {
-  using Shared = GradientMemory<T>;
+struct Gradients : GradientRoles<T, kBackwards> {
+  using Base = GradientRoles<T, kBackwards>;
 
-  GradientSweep sweep;
+  struct Carrier : Role<1, 232> {};
+  struct Scorer : Role<1, 120> {};
+  struct PerToken : Role<1, 88> {};  ///< Two warps featurize, and two apply the chain rule.
+  struct Producer : Role<1, 72> {};
+  using Roles = RoleList<Carrier, Scorer, PerToken, Producer>;
 
-  CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T, kBackwards> roles{sweep, memory.work, memory};
-    const int group = group_index();
+  CW_DEVICE static void set_up(const GradientSweep& sweep, Base::Memory& memory) {
     if (thread_index() == 0) {
-      memory.input_pipeline.init(1 + 2 * kWarp, kWarp + kGroup + kTile);  // Also the chainers.
-      memory.feature_pipeline.init(kTile, kGroup);
-      memory.result_pipeline.init(2 * kGroup, kTile);
+      // The consumers are the warp with the moments, the carrier, and the chainers.
+      memory.input_pipeline.init(/*producers=*/1 + 2 * kWarp, /*consumers=*/kWarp + kGroup + kTile);
+      memory.feature_pipeline.init(/*producers=*/kTile, /*consumers=*/kGroup);
+      memory.result_pipeline.init(/*producers=*/2 * kGroup, /*consumers=*/kTile);
     }
-    if (group == 0) roles.set_up();
-    if (!take_work(sweep, memory.work)) return;
+    if (thread_index() < kGroup) Base::clear_memory(sweep, memory);
+  }
 
-    const int steps = roles.steps();
-    if (group == 0) {
-      set_registers<Gradients, 232>();
-      Carried S;
-      roles.load_state(S);
-      for (int step = 0; step < steps; ++step) roles.carry(step, S);
-    } else if (group == 1) {
-      set_registers<Gradients, 120>();
-      for (int step = 0; step < steps; ++step) roles.score(step);
-    } else if (group == 2) {
-      set_registers<Gradients, 88>();
-      const int token = thread_index() % kTile;
-      for (int step = 0; step < steps; ++step) {
-        warp_in_group() < 2 ? roles.featurize(step, token) : roles.chain(step, token);
-      }
-    } else {
-      set_registers<Gradients, 72>();
-      produce<T>(memory.input_pipeline, roles);
+  CW_DEVICE void play(Carrier /*role*/, int /*index*/) const {
+    const int steps = this->steps();
+    Carried S;
+    this->load_state(S);
+    for (int step = 0; step < steps; ++step) this->carry(step, S);
+  }
+
+  CW_DEVICE void play(Scorer /*role*/, int /*index*/) const {
+    const int steps = this->steps();
+    for (int step = 0; step < steps; ++step) this->score(step);
+  }
+
+  CW_DEVICE void play(PerToken /*role*/, int /*index*/) const {
+    const int steps = this->steps();
+    const int token = thread_index() % kTile;
+    for (int step = 0; step < steps; ++step) {
+      warp_in_group() < 2 ? this->featurize(step, token) : this->chain(step, token);
     }
+  }
+
+  CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
+    produce<T>(this->memory.input_pipeline, *this);
   }
 };
 
 }  // namespace
 
-void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  launch_as_values<Values>(sweep, dtype, stream);
+void launch_sweep(const ValueSweep& sweep, void* stream) {
+  with_variant(sweep,
+               [&]<class T, Finds kFinds>() { launch_block<Values<T, kFinds>>(sweep, stream); });
 }
 
-void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
-  launch_as_gradients<Gradients>(sweep, dtype, stream);
+void launch_sweep(const GradientSweep& sweep, void* stream) {
+  with_variant(sweep, [&]<class T, bool kBackwards>() {
+    launch_block<Gradients<T, kBackwards>>(sweep, stream);
+  });
 }
 
 }  // namespace chunkwise::kernels::based::hopper

@@ -1,84 +1,82 @@
 // Based's two kernels, with their roles in turn.
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
+#include "cuda/sweep/portable/block.cuh"
 
 namespace chunkwise::kernels::based::portable {
 namespace {
 
-/// Calls body(step) once each chunk's tiles, extra columns and moments are there. The last warp
-/// carries those.
-template <class T, class Roles, class Body>
-CW_DEVICE void go_through(const Roles& roles, const Body& body) {
-  const bool has_moments = warp_role() == 3;
-  Moments<T> moments(roles.sweep, has_moments ? roles.sweep.first_state(roles.work) : State{});
-  ReadAhead<typename Roles::ExtraPairs> extras;
-  serial_loop<1>(roles.steps(), roles, [&](int step) {
+/// What both kernels keep in registers: the state, and in the last warp its extra column.
+template <class T, class Roles>
+struct Block : Roles {
+  Carried S{};
+  bool has_moments = warp_role() == 3;
+  Moments<T> moments{this->sweep, has_moments ? this->sweep.first_state(this->work) : State{}};
+  ReadAhead<typename Roles::ExtraPairs> extras{};
+
+  CW_DEVICE void start() {
+    Roles::clear_memory(this->sweep, this->memory);
+    sync_group();  // The state is loaded through the table of its rows.
+    this->load_state(S);
+  }
+
+  /// Puts a chunk's extra columns and moments in shared memory.
+  CW_DEVICE void prepare(int step) {
     extras.at(
-        step, roles.steps(), [&](int at) { return roles.read_extras(at); },
-        [&](const auto& own) { roles.write_extras(step, own); });
-    if (has_moments) moments.publish(roles.moments_at(step));
+        step, this->steps(), [&](int at) { return this->read_extras(at); },
+        [&](const auto& own) { this->write_extras(step, own); });
+    if (has_moments) moments.publish(this->moments_at(step));
     sync_group();
-    if (has_moments) roles.add_to(moments, step);
-    body(step);
-  });
-  if (has_moments) moments.store(roles.last_moments());
-}
+    if (has_moments) this->add_to(moments, step);
+  }
+
+  CW_DEVICE void store_moments() {
+    if (has_moments) moments.store(this->last_moments());
+  }
+};
 
 template <class T, Finds kFinds>
-struct Values : InTurn {
-  using Shared = ValueMemory<T, kFinds>;
+struct Values : Block<T, ValueRoles<T, kFinds>> {
+  CW_DEVICE void compute(int step) {
+    this->prepare(step);
+    this->score(step);
+    sync_group();  // Q, K, P and z are complete.
+    this->carry(step, this->S);
+  }
 
-  ValueSweep sweep;
-
-  CW_DEVICE void run(Shared& memory) const {
-    const ValueRoles<T, kFinds> roles{sweep, memory.work, memory};
-    roles.set_up();
-    if (!take_work(sweep, memory.work)) return;
-
-    Carried S;
-    roles.load_state(S);
-    go_through<T>(roles, [&](int step) {
-      roles.score(step);
-      sync_group();  // Q, K, P and z are whole.
-      roles.carry(step, S);
-    });
-    roles.store_state(S);
+  CW_DEVICE void finish() {
+    this->store_moments();
+    this->store_state(this->S);
   }
 };
 
 template <class T, bool kBackwards>
-struct Gradients : InTurn {
-  using Shared = GradientMemory<T>;
-
-  GradientSweep sweep;
-
-  CW_DEVICE void run(Shared& memory) const {
-    const GradientRoles<T, kBackwards> roles{sweep, memory.work, memory};
-    roles.set_up();
-    if (!take_work(sweep, memory.work)) return;
-
-    Carried S;
-    roles.load_state(S);
+struct Gradients : Block<T, GradientRoles<T, kBackwards>> {
+  CW_DEVICE void compute(int step) {
     const int token = thread_index();
-    go_through<T>(roles, [&](int step) {
-      if (token < kTile) roles.featurize(step, token);
-      roles.score(step);
-      sync_group();  // Y is whole.
-      roles.carry(step, S);
-      sync_group();  // Both parts of dx are whole.
-      if (token < kTile) roles.chain(step, token);
-    });
+    this->prepare(step);
+    if (token < kTile) this->featurize(step, token);
+    this->score(step);
+    sync_group();  // Y is complete.
+    this->carry(step, this->S);
+    sync_group();  // Both parts of dx are complete.
+    if (token < kTile) this->chain(step, token);
   }
+
+  CW_DEVICE static void finish() {}  // It writes no state.
 };
 
 }  // namespace
 
-void launch_values(const ValueSweep& sweep, DType dtype, void* stream) {
-  launch_as_values<Values>(sweep, dtype, stream);
+void launch_sweep(const ValueSweep& sweep, void* stream) {
+  with_variant(sweep,
+               [&]<class T, Finds kFinds>() { launch_block<Values<T, kFinds>>(sweep, stream); });
 }
 
-void launch_gradients(const GradientSweep& sweep, DType dtype, void* stream) {
-  launch_as_gradients<Gradients>(sweep, dtype, stream);
+void launch_sweep(const GradientSweep& sweep, void* stream) {
+  with_variant(sweep, [&]<class T, bool kBackwards>() {
+    launch_block<Gradients<T, kBackwards>>(sweep, stream);
+  });
 }
 
 }  // namespace chunkwise::kernels::based::portable

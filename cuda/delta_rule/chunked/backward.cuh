@@ -19,27 +19,7 @@ namespace chunkwise::kernels::delta_rule::CW_RUNG {
 constexpr int kQuerySide = 0;
 constexpr int kKeySide = 1;
 
-/// A thread's share of the terms of dg. (D14)
-struct GateTerms {
-  RowSums from_token;     ///< Adds to dg of this token and the earlier ones.
-  RowSums after_token;    ///< Adds to dg of the later ones.
-  Pair columns{};         ///< colsum(N), which is taken from `from_token`.
-  float whole_chunk = 0;  ///< Adds to dg of all.
-};
-
-/// dg, for one warp, from each worker's or warp's sum of those terms. (D14)
-template <class Sums>
-CW_DEVICE Pair gate_gradient(const Sums& sums) {
-  const Pair from = sum_vectors(sums.from_token) - sum_vectors(sums.columns);
-  const Pair after = sum_vectors(sums.after_token);
-  float others = sum_of_later_lanes(from.first + from.second) +
-                 sum_of_earlier_lanes(after.first + after.second);
-#pragma unroll
-  for (const float of_warp : sums.whole_chunk) others += of_warp;
-  return {others + (from.first + from.second), others + (after.first + from.second)};
-}
-
-/// One tile of each.
+/// One tile of dQ, and the same tile of dK.
 struct KeyGradients {
   Accumulator Q, K;
 };
@@ -84,9 +64,9 @@ struct Worker {
     }
   }
 
-  /// scale low(D * scores) on the queries' side, and -slow(D * scores) on the keys'.
+  /// scale lower(D * scores) on the queries' side, and -strict_lower(D * scores) on the keys'.
   CW_DEVICE Accumulator weigh(int side, Accumulator scores, const Gates& gates) const {
-    if (sweep.gated) scores = Decays(gates).D() * scores;
+    if (sweep.gated()) scores = PairDecays(gates).D() * scores;
     return lower((side == kQuerySide ? sweep.scale : -1.0f) * scores, side == kQuerySide);
   }
 
@@ -102,7 +82,7 @@ struct Worker {
     memory.middle_pipeline.wait_full(step);
     if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
     wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
-    X = X * gates.d;
+    X = X * gates.f;
     multiply_add(X, transposed(in.dO[index]), memory.scores[kQuerySide]);  // (D8)
 
     if constexpr (Memory::kGradients) {
@@ -112,11 +92,11 @@ struct Worker {
       const Operand<T> beta_R = narrow<T>(R * gates.beta);
       unrolled<2>([&](int t) { multiply(U, beta_R, transposed(inverse[t]), t > 0); });
       wait_for(X, U);
-      const Operand<T> rounded_U = narrow<T>(U);
-      store(transposed(middle.V[index]), rounded_U);
+      const Operand<T> roundef_U = narrow<T>(U);
+      store(transposed(middle.V[index]), roundef_U);
       start_solve(Z, narrow<T>(X), inverse);
       // dbeta = rowsum(Z * R) + rowsum(dL * A) = rowsum(Z * (R - A U)). (D12)
-      multiply_add(R, rounded_U, transposed(memory.scores[kKeySide]));
+      multiply_add(R, roundef_U, transposed(memory.scores[kKeySide]));
       wait_for(Z, R);
       memory.sums.dbeta[warp()].pairs[lane()] = warp_column_sums(Z * R);
     } else {
@@ -167,7 +147,7 @@ struct Worker {
     wait_for(gradient);
     gradient = weigh(side, gradient, gates);
     store(memory.scores[side], narrow<T>(gradient));
-    if (!sweep.gated) return;
+    if (!sweep.gated()) return;
 
     // The scores again, in float32: under a strong gate the 16-bit ones may have underflowed.
     Accumulator scores;
@@ -192,14 +172,14 @@ struct Worker {
     through_state(dV_S, middle.dV, S, p);
     wait_for(dQ, dK, dV_S);
     dQ = gates.scale_y * dQ;
-    dK = gates.d * dK;
+    dK = gates.f * dK;
     dV_S = gates.y * dV_S;
-    if (sweep.gated) {  // (D14)
+    if (sweep.gated()) {  // (D14)
       const Accumulator K = widen(load(in.K[p]));
       terms.after_token.add(K * dK);
       terms.from_token.subtract(K * dV_S);
       terms.from_token.add(widen(load(in.Q[p])) * dQ);
-      if (last) publish(terms);
+      if (last) store_gate_terms(memory.sums, terms, index);
     }
     if (last)
       memory.middle_pipeline.release(step);  // The producer may now store dV and overwrite S.
@@ -214,7 +194,7 @@ struct Worker {
     return {dQ, dK};
   }
 
-  /// Leaves them in the place of Q and K. No worker may still read those.
+  /// Overwrites tiles of Q and K with their gradients. No worker may still be reading those tiles.
   CW_DEVICE void hand_over(const KeyGradients& d, int i, auto& in) const {
     store(in.Q[key_tile(i)], narrow<T>(d.Q));
     store(in.K[key_tile(i)], narrow<T>(d.K));
@@ -226,14 +206,6 @@ struct Worker {
                                       const auto& state, int p) {
 #pragma unroll
     for (int w = 0; w < kValueTiles; ++w) multiply(sum, values[w], state[w][p], w > 0);
-  }
-
-  CW_DEVICE void publish(const GateTerms& terms) const {
-    auto& sums = memory.sums;
-    terms.from_token.store(sums.from_token[index]);
-    terms.after_token.store(sums.after_token[index]);
-    sums.columns[warp()].pairs[lane()] = terms.columns;
-    if (lane() == 0) sums.whole_chunk[warp()] = terms.whole_chunk;
   }
 
   CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }

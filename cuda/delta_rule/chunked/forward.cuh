@@ -20,14 +20,14 @@ template <class T, int kKeyTiles, int kValueTiles>
 struct ForwardStage {
   SharedTile<T> Q[kKeyTiles];
   SharedTile<T> K[kKeyTiles];
-  SharedTile<T> V[kValueTiles];  ///< O takes its place.
+  SharedTile<T> V[kValueTiles];  ///< The output O overwrites V.
 };
 
 /// The parts of a chunk that do not depend on the state. (D4)
 template <class T>
 struct Factors {
   SharedTile<T> inverse[2];  ///< T, as a sum of two terms: see tile/inverse.cuh.
-  SharedTile<T> P;           ///< With the scale.
+  SharedTile<T> P;           ///< Multiplied by the call's scale.
 };
 
 /// The same in two tiles. If P is needed, it overwrites T once U has been found.
@@ -44,8 +44,8 @@ struct Solver {
   const ForwardSweep& sweep;
   Memory& memory;
 
-  /// Writes T, or if the block has finishers, starts it for them. It writes P too, unless that must
-  /// wait for room or for registers. (D4)
+  /// Writes T, or if the block has finishers, the first half of it. It writes P too, unless there
+  /// is no shared memory or no register to spare for that yet. (D4)
   CW_DEVICE void step(int chunk) const {
     constexpr bool kScores = Memory::kOutputs && !Memory::kScoresLate;
     const auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
@@ -59,12 +59,12 @@ struct Solver {
     if constexpr (kScores) multiply_rows(P, in.Q, in.K);
     if (Memory::kOutputs && sweep.normalize) scale_outputs(chunk, gates);
     const Pair beta = own_rows(gates.beta);
-    const Decays decays(gates, sweep.gated && Memory::kScoresLate);
+    const PairDecays decays(gates, sweep.gated() && Memory::kScoresLate);
     memory.factor_pipeline.wait_free(chunk);
     wait_for(A);
     if constexpr (kScores) wait_for(P);
-    if (sweep.gated) {
-      const Accumulator D = (Memory::kScoresLate ? decays : Decays(gates)).D();
+    if (sweep.gated()) {
+      const Accumulator D = (Memory::kScoresLate ? decays : PairDecays(gates)).D();
       A = D * A;
       if constexpr (kScores) P = D * P;
     }
@@ -82,9 +82,9 @@ struct Solver {
     const auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     Accumulator P;
     multiply_rows(P, in.Q, in.K);
-    const Decays decays(memory.gates_of(chunk), sweep.gated);
+    const PairDecays decays(memory.gates_of(chunk), sweep.gated());
     wait_for(P);
-    if (sweep.gated) P = decays.D() * P;
+    if (sweep.gated()) P = decays.D() * P;
     store_scores(chunk, P);
   }
 
@@ -121,14 +121,15 @@ struct Carrier {
   static constexpr int kKeyTiles = Memory::kKeyTiles;
 
   const ForwardSweep& sweep;
+  const Work& work;
   Memory& memory;
   int tile;                  ///< Which of the block's value tiles.
   Accumulator S[kKeyTiles];  ///< Transposed, like every tile here.
 
-  CW_DEVICE StatePart part() const { return {sweep, memory.work, Memory::kValueTiles, tile}; }
+  CW_DEVICE StatePart part() const { return {sweep, work, Memory::kValueTiles, tile}; }
 
-  /// If there are checkpoints, it calls keeper.take(p, tile p of S) for each. It calls meanwhile()
-  /// just before it waits for the solver, and solved() once it has finished with T.
+  /// Takes the state through one chunk. If there are checkpoints, it gives the state to `keeper`.
+  /// It calls meanwhile() just before it waits for the solver, and solved() once it has read T.
   CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile, const auto& solved) {
     auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     const Gates& gates = memory.gates_of(chunk);
@@ -147,15 +148,15 @@ struct Carrier {
     multiply(U, beta_R, transposed(factors.inverse[0]));  // (D5)
     multiply_add(U, beta_R, transposed(factors.inverse[1]));
     if constexpr (Memory::kOutputs) O = O * gates.scale_y;
-    if (sweep.gated) decay_state(gates);
+    if (sweep.gated()) decay_state(gates);
     wait_for(U);
     solved();
 
     if constexpr (Memory::kOutputs) multiply_add(O, narrow<T>(U), transposed(factors.P));  // (D6)
-    if (sweep.gated) U = U * gates.d;
+    if (sweep.gated()) U = U * gates.f;
     // Two terms, or the corrections of a token that repeats would cancel, and S never settle.
-    const Operand<T> d_U[] = {narrow<T>(U), narrow_rest<T>(U)};
-    unrolled<2>([&](int t) { multiply_add(S, d_U[t], in.K); });  // (D7)
+    const Operand<T> f_U[] = {narrow<T>(U), narrow_rest<T>(U)};
+    unrolled<2>([&](int t) { multiply_add(S, f_U[t], in.K); });  // (D7)
     if constexpr (Memory::kOutputs) write_output(in.V[tile], O);
     memory.factor_pipeline.release(chunk);
     wait_for(S);
@@ -163,7 +164,6 @@ struct Carrier {
   }
 
   CW_DEVICE void finish() const {
-    const Work& work = memory.work;
     part().store(S);
     if (!part().finds_phi()) return;
     store_state(sweep.mirrored.at(work.segment.slot, work.head).transposed(), S,
@@ -202,7 +202,7 @@ struct Carrier {
   }
 
   CW_DEVICE static void write_output(SharedTile<T>& place, Accumulator& O) {
-    wait_for<2 * kKeyTiles>(O);  // The state update runs on.
+    wait_for<2 * kKeyTiles>(O);  // The products that update the state go on running.
     store(transposed(place), narrow<T>(O));
     fence_async();
   }
@@ -222,7 +222,7 @@ struct ForwardProducer {
     auto&& keys = pipeline.key_barrier(chunk, sweep.normalize);
     sweep.k.load(in.K, rows, work.key_head, 0, keys);
     if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, work.key_head, 0, keys);
-    wait_for_stores();  // O has left V's place.
+    wait_for_stores();  // The last O in this stage has been stored, so V may overwrite it.
     sweep.v.load(in.V, rows, work.head, first_value_tile(), pipeline.full_barrier(chunk));
     pipeline.loads_started(chunk, sweep.normalize);
   }

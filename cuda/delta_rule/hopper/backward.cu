@@ -1,44 +1,35 @@
 // The backward pass on Hopper: one or two workers, and a producer beside them.
 #include "cuda/delta_rule/hopper/backward_producer.cuh"
-#include "cuda/tile/launch.cuh"
+#include "cuda/sweep/hopper/block.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 namespace {
 
 template <class Memory>
-struct Backward {
-  static constexpr int kThreads = (Memory::kWorkers + 1) * kGroup;
+struct Block : BlockAtWork<BackwardSweep, Memory> {
+  using Base = BlockAtWork<BackwardSweep, Memory>;
+  using Base::memory, Base::sweep, Base::work;
+
+  struct Workers : Role<Memory::kWorkers, Memory::kWorkerRegisters> {};
+  struct Producer : Role<1, Memory::kProducerRegisters> {};
+  using Roles = RoleList<Workers, Producer>;
   static constexpr int kBlocksPerSm = Memory::kBlocksPerSm;
-  using Shared = Memory;
-  static_assert(kBlocksPerSm * (sizeof(Shared) + 1024) <= kHopperSharedBytes + 1024,
-                "an SM has 228 KB, and each block pays 1 KB");
 
-  static constexpr int kInverseRead = 14;  ///< A barrier that nothing else uses.
-
-  BackwardSweep sweep;
-
-  CW_DEVICE void run(Shared& memory) const {
-    if (thread_index() == 0) {
-      memory.input_pipeline.init(sweep.normalize ? Memory::kNormalizers : 0,
-                                 Memory::kWorkers * kGroup);
-      memory.middle_pipeline.init(1 + kWarp, Memory::kWorkers * kGroup);
-    }
-    if (!take_work(sweep, memory.work)) return;
-
-    const int group = group_index();
-    if (group < Memory::kWorkers) {
-      set_registers<Backward, Memory::kWorkerRegisters>();
-      run_worker(memory, Memory::kWorkers == 1 ? 0 : group);
-    } else {
-      set_registers<Backward, Memory::kProducerRegisters>();
-      BackwardProducer<Memory>{sweep, memory.work, memory}.run();
-    }
+  CW_DEVICE static void set_up(const BackwardSweep& sweep, Memory& memory) {
+    if (thread_index() != 0) return;
+    constexpr int kWorkerThreads = Memory::kWorkers * kGroup;
+    memory.input_pipeline.init(sweep.normalize ? Memory::kNormalizers : 0, kWorkerThreads);
+    memory.middle_pipeline.init(/*producers=*/1 + kWarp, kWorkerThreads);
   }
 
-  CW_DEVICE void run_worker(Shared& memory, int index) const {
-    Worker<Memory> worker{sweep, memory.work, memory, index, {}};
-    load_state(worker.E, sweep.first_state(memory.work), worker.window());
-    const int steps = memory.work.segment.chunks();
+  CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
+    BackwardProducer<Memory>{sweep, work, memory}.run();
+  }
+
+  CW_DEVICE void play(Workers /*role*/, int index) const {
+    Worker<Memory> worker{sweep, work, memory, index, {}};
+    load_state(worker.E, sweep.first_state(work), worker.window());
+    const int steps = this->steps();
     for (int step = 0; step < steps; ++step) {
       worker.publish_E();
       if (Memory::kWorkersNormalize && sweep.normalize) {
@@ -49,42 +40,42 @@ struct Backward {
         });
       }
       memory.input_pipeline.wait_full(step);
-      backward_step(worker, memory, step);
+      backward_step(worker, step);
       memory.input_pipeline.release(step);  // The producer may now store dQ and dK.
     }
-    store_state(sweep.last_state(memory.work), worker.E, worker.window());
+    store_state(sweep.last_state(work), worker.E, worker.window());
   }
 
-  CW_DEVICE void backward_step(Worker<Memory>& worker, Shared& memory, int step) const {
+  CW_DEVICE void backward_step(Worker<Memory>& worker, int step) const {
     auto& in = memory.stages[memory.input_pipeline.slot(step)];
     const Gates& gates = memory.gates[memory.input_pipeline.slot(step)];
     const auto& S = memory.middle.S;
     worker.publish_scores(in, gates);
-    sync_workers();  // P, A and E are whole.
+    sync_workers();  // P, A and E are complete.
     if (worker.index < Memory::kValueTiles) {
       const auto& inverse = reinterpret_cast<const Memory::Tile(&)[2]>(memory.middle.inverse);
       const auto dV = worker.value_gradients(step, in, S, inverse, gates);
-      sync_threads(kInverseRead, Memory::kValueTiles * kGroup);  // No one still reads T.
+      sync_threads(kSpareBarrier, Memory::kValueTiles * kGroup);  // No warp still reads T.
       store(transposed(memory.middle.dV[worker.index]), dV);
     }
-    sync_workers();  // U and dV are whole, and no one still reads P or A.
+    sync_workers();  // U and dV are complete, and no warp still reads P or A.
     memory.middle_pipeline.wait_full(step);
 
     GateTerms terms;
-    if (Memory::kGradients && sweep.gated) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
+    if (Memory::kGradients && sweep.gated()) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
     worker.start_update_of_E(in, gates);
     if constexpr (Memory::kGradients) {
       unrolled<2 / Memory::kWorkers>(
           [&](int i) { worker.score_gradient(worker.index + i, in, gates, terms); });
       wait_for(worker.E);
-      sync_workers();  // dP and M are whole, and the update of E no longer reads Q or K.
+      sync_workers();  // dP and M are complete, and the update of E no longer reads Q or K.
       unrolled<Memory::kKeyTiles / Memory::kWorkers>([&](int i) {
         KeyGradients d = worker.key_gradients(step, i, in, S, gates, terms);
-        if (finishes_norms({Memory::kKeyTiles, Memory::kValueTiles}) && sweep.normalize) {
-          through_norms(d, memory, step, worker.index);
+        if (finishes_norms(Memory::kKeyTiles) && sweep.normalize) {
+          through_norms(d, step, worker.index);
         } else {
-          sync_first_groups<Memory::kWorkers>();  // No one still reads these tiles, nor at last dP,
-                                                  // M or E.
+          // No worker still reads these tiles of Q and K, nor after the last tile dP, M or E.
+          sync_first_groups<Memory::kWorkers>();
         }
         worker.hand_over(d, i, in);
       });
@@ -95,7 +86,7 @@ struct Backward {
   }
 
   /// dx = r (dy - (y'dy) y), where y = r x. Each worker has one tile of a row. (D15)
-  CW_DEVICE static void through_norms(KeyGradients& d, Shared& memory, int step, int index) {
+  CW_DEVICE void through_norms(KeyGradients& d, int step, int index) const {
     const auto& in = memory.stages[memory.input_pipeline.slot(step)];
     const Norms& r = memory.inverse_norms[memory.input_pipeline.slot(step)];
     const auto Q = load(in.Q[index]);
@@ -107,7 +98,7 @@ struct Backward {
     };
     share(widen(Q) * d.Q, memory.along[index].q);
     share(widen(K) * d.K, memory.along[index].k);
-    sync_first_groups<Memory::kWorkers>();  // The sums are whole, and all products have ended.
+    sync_first_groups<Memory::kWorkers>();  // The sums are complete, and all products have ended.
     const auto along = [&](Vector Norms::* which) {
       return make_tile([&](int i) {
         float sum = 0;
@@ -128,12 +119,15 @@ struct Backward {
 
 }  // namespace
 
-void launch_backward(const BackwardSweep& sweep, DType dtype, BlockShape shape, void* stream) {
-  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int kValues>() {
+void launch_sweep(const BackwardSweep& sweep, void* stream) {
+  with_key_tiles(sweep, [&]<class T, int kKeys>() {
+    constexpr int kValues = kValueTilesBeside<kKeys>;
     if (sweep.summarize) {
-      launch(Backward<BackwardMemory<T, kKeys, kValues, false>>{sweep}, sweep.blocks(), stream);
+      launch_block<Block<BackwardMemory<T, kKeys, kValues, /*kWithGradients=*/false>>>(sweep,
+                                                                                       stream);
     } else {
-      launch(Backward<BackwardMemory<T, kKeys, kValues, true>>{sweep}, sweep.blocks(), stream);
+      launch_block<Block<BackwardMemory<T, kKeys, kValues, /*kWithGradients=*/true>>>(sweep,
+                                                                                      stream);
     }
   });
 }

@@ -3,6 +3,7 @@
 
 #include "cuda/delta_rule/chunked/backward.cuh"
 #include "cuda/delta_rule/hopper/input_pipeline.cuh"
+#include "cuda/schedule/scheduler.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -10,6 +11,7 @@ template <class Element, int kKeys, int kValues, bool kWithGradients>
 struct BackwardMemory {
   using T = Element;
   using Tile = SharedTile<T>;
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kValueTiles = kValues;
   static constexpr bool kGradients = kWithGradients;  ///< If not, it only carries E.
@@ -22,14 +24,15 @@ struct BackwardMemory {
 
   static constexpr int kStages = kKeyTiles == 4 ? 1 : 2;
 
-  /// With no stage to spare they would only wait for the producer, which is slower at it.
+  /// Who normalizes q and k. With one stage the workers do, or they would only wait for the
+  /// producer, which is slower at it.
   static constexpr bool kWorkersNormalize = kStages == 1;
   static constexpr int kNormalizers = kWorkersNormalize ? kWorkers * kGroup : kTile;
 
   /// In use from a chunk's first product to its last.
   struct Stage {
-    Tile Q[kKeyTiles];  ///< dQ takes its place.
-    Tile K[kKeyTiles];  ///< dK takes its place.
+    Tile Q[kKeyTiles];  ///< dQ overwrites it.
+    Tile K[kKeyTiles];  ///< dK overwrites it.
     Tile dO[kValueTiles];
   };
 
@@ -44,7 +47,7 @@ struct BackwardMemory {
   /// In use only in the middle of a chunk, so one buffer is enough: the next loads meanwhile.
   struct Middle {
     Tile S[kValueTiles][kKeyTiles];  ///< Transposed.
-    Tile V[kValueTiles];             ///< U takes its place.
+    Tile V[kValueTiles];             ///< U overwrites it.
     Tile inverse;                    ///< T's first term.
     Tile dV[kValueTiles];            ///< Until they are found, the first holds T's second term.
   };
@@ -59,7 +62,7 @@ struct BackwardMemory {
   Sums sums;              ///< Handed over with `middle`.
   InputPipeline<kStages> input_pipeline;
   Pipeline<1> middle_pipeline;
-  Work work;  ///< Here it takes no registers.
+  Scheduler::Shared schedule;
 };
 
 }  // namespace chunkwise::kernels::delta_rule::hopper

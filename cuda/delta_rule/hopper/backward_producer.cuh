@@ -76,14 +76,14 @@ struct BackwardProducer {
     auto& middle = memory.middle;
     Barrier& full = memory.middle_pipeline.full_barrier(step);
     const int chunk = chunk_at(step);
-    const std::byte* const inverse = sweep.checkpoints.inverse(work, chunk);
+    const std::byte* const inverse = sweep.checkpoints.factors(work, chunk);
     fetch(middle.inverse, inverse, full);
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(work, chunk), full);
       sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full);
       wait_for_stores();  // The last dV has left.
     }
-    fetch(middle.dV[0], inverse + Checkpoints::kTileBytes, full);
+    fetch(middle.dV[0], inverse + kImageBytes, full);
     memory.middle_pipeline.fill(step);
   }
 
@@ -97,7 +97,7 @@ struct BackwardProducer {
   /// What has a single buffer must load fast once that is free, so it waits in the L2 cache.
   CW_DEVICE void prefetch(int step) const {
     const int chunk = chunk_at(step);
-    prefetch_bytes(sweep.checkpoints.inverse(work, chunk), Checkpoints::kInverseBytes);
+    prefetch_bytes(sweep.checkpoints.factors(work, chunk), Kept::kFactorBytes);
     if constexpr (Memory::kGradients) {
       prefetch_bytes(sweep.checkpoints.state(work, chunk), sizeof memory.middle.S);
       sweep.v.template prefetch<Memory::kValueTiles>(rows(step), work.head, first_value_tile());
@@ -127,7 +127,7 @@ struct BackwardProducer {
     if constexpr (Memory::kGradients) {
       write_scalars(sweep.dbeta, rows(step), sweep.part(work),
                     sum_vectors(memory.sums.dbeta));  // (D12)
-      if (sweep.gated)
+      if (sweep.gated())
         write_scalars(sweep.dg, rows(step), sweep.part(work), gate_gradient(memory.sums));
     }
     memory.middle_pipeline.fill(step + 1);  // The workers may now overwrite the sums.

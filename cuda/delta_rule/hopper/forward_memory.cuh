@@ -5,6 +5,7 @@
 
 #include "cuda/delta_rule/chunked/forward.cuh"
 #include "cuda/delta_rule/hopper/input_pipeline.cuh"
+#include "cuda/schedule/scheduler.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -28,6 +29,7 @@ template <class Element, int kKeys, int kValues, bool kWithOutputs>
 struct ForwardMemory {
   using T = Element;
   using Tile = SharedTile<T>;
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kValueTiles = kValues;
   static constexpr bool kOutputs = kWithOutputs;
@@ -40,7 +42,7 @@ struct ForwardMemory {
   /// producer's warps finish it.
   static constexpr bool kHasFinishers = kSolvers == 1;
   static constexpr int kFinishers = 3 * kWarp;
-  static constexpr bool kScoresLate = kHasFinishers;  ///< They have some of its registers.
+  static constexpr bool kScoresLate = kHasFinishers;  ///< The solver has few registers then.
 
   /// Whichever role there are two of has the time to normalize. The producer would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
@@ -62,13 +64,13 @@ struct ForwardMemory {
 
   ForwardStage<T, kKeyTiles, kValueTiles> stages[kStages];
   std::conditional_t<kOutputs, Factors<T>, CompactFactors<T>> factors[kFactorSlots];
-  Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< S' on its way out.
+  Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< For the StateKeeper.
   Gates gates[kStages];
   Norms inverse_norms[kStages];
   InputPipeline<kStages> input_pipeline;
   Pipeline<kFactorSlots> factor_pipeline;
   Pipeline<kFactorSlots> finisher_pipeline;  ///< Its items are free when `factor_pipeline`'s are.
-  Work work;                                 ///< Here it takes no registers.
+  Scheduler::Shared schedule;
 
   CW_DEVICE Gates& gates_of(int chunk) { return gates[input_pipeline.slot(chunk)]; }
   CW_DEVICE Norms& norms(int chunk) { return inverse_norms[input_pipeline.slot(chunk)]; }

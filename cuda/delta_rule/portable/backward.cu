@@ -2,7 +2,6 @@
 #include "cuda/delta_rule/chunked/backward.cuh"
 
 #include "cuda/delta_rule/portable/input_pipeline.cuh"
-#include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::delta_rule::portable {
 namespace {
@@ -12,6 +11,8 @@ template <class Element, int kKeys, bool kWithGradients>
 struct Memory {
   using T = Element;
   using Tile = SharedTile<T>;
+  using Scheduler = SingleWorkScheduler;
+  static constexpr int kStages = 1;
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kValueTiles = 1;
   static constexpr int kWorkers = 1;
@@ -19,14 +20,14 @@ struct Memory {
   static constexpr bool kPagesKeys = kKeyTiles == 4;
 
   struct Stage {
-    Tile Q[kPagesKeys ? 1 : kKeyTiles];  ///< dQ takes its place.
-    Tile K[kPagesKeys ? 1 : kKeyTiles];  ///< dK takes its place.
+    Tile Q[kPagesKeys ? 1 : kKeyTiles];  ///< dQ overwrites it.
+    Tile K[kPagesKeys ? 1 : kKeyTiles];  ///< dK overwrites it.
     Tile dO[1];
   };
 
   struct Middle {
     Tile S[1];  ///< A page.
-    Tile V[1];  ///< U takes its place.
+    Tile V[1];  ///< U overwrites it.
     union {
       Tile inverse[1];  ///< A page: one of T's two terms.
       Tile dV[1];
@@ -50,10 +51,10 @@ struct Memory {
   Gates gates;
   Sums sums;
   SerialPipeline<1> middle_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 };
 
-/// Stands for a Stage that has room for all its keys.
+/// Looks like a Stage that has room for all its keys.
 template <class T, int kKeyTiles>
 struct PagedStage {
   PagedChunk<T, kKeyTiles> Q, K;
@@ -61,53 +62,50 @@ struct PagedStage {
 };
 
 template <class Memory>
-struct Block {
+struct Block : BlockAtWork<BackwardSweep, Memory> {
+  using Base = BlockAtWork<BackwardSweep, Memory>;
+  using Base::memory, Base::sweep, Base::work;
   using T = Memory::T;
 
-  const BackwardSweep& sweep;
-  const Work& work;
-  Memory& memory;
+  Preparer preparer{sweep, work};
+  Worker<Memory> worker{sweep, work, memory, /*index=*/0, {}};
 
-  CW_DEVICE void run() const {
-    Preparer preparer{sweep, work};
-    Worker<Memory> worker{sweep, work, memory, 0, {}};
-    load_state(worker.E, sweep.first_state(work), worker.window());
-    serial_loop<1>(work.segment.chunks(), *this, [&](int step) {
-      auto&& in = inputs(step);
-      preparer.step(step, memory.gates, [&] {
-        normalize_rows(in.K, 0);
-        normalize_rows(in.Q, 1);
-      });
-      backward_step(worker, step, in, memory.gates);
+  CW_DEVICE void start() { load_state(worker.E, sweep.first_state(work), worker.window()); }
+  CW_DEVICE void finish() const { store_state(sweep.last_state(work), worker.E, worker.window()); }
+
+  CW_DEVICE void compute(int step) {
+    auto&& in = inputs(step);
+    preparer.step(step, memory.gates, [&] {
+      normalize_rows(in.K, /*half=*/0);
+      normalize_rows(in.Q, /*half=*/1);
     });
-    store_state(sweep.last_state(work), worker.E, worker.window());
+    backward_step(step, in, memory.gates);
   }
 
-  CW_DEVICE void backward_step(Worker<Memory>& worker, int step, auto& in,
-                               const Gates& gates) const {
+  CW_DEVICE void backward_step(int step, auto& in, const Gates& gates) {
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
     worker.publish_E();
     worker.publish_scores(in, gates);
-    sync_group();  // P, A and E are whole.
+    sync_group();  // P, A and E are complete.
     const Operand<T> dV = worker.value_gradients(step, in, S, inverse, gates);
-    sync_group();  // No one still reads T, P or A.
+    sync_group();  // No warp still reads T, P or A.
     store(transposed(memory.middle.dV[0]), dV);
 
     GateTerms terms;
-    if (Memory::kGradients && sweep.gated) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
+    if (Memory::kGradients && sweep.gated()) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
     worker.start_update_of_E(in, gates);
     if constexpr (Memory::kGradients) {
       write_sum(sweep.dbeta, step, [&] { return sum_vectors(memory.sums.dbeta); });  // (D12)
-      sync_group();  // U and dV are whole.
+      sync_group();  // U and dV are complete.
       unrolled<2>([&](int side) { worker.score_gradient(side, in, gates, terms); });
-      sync_group();  // dP and M are whole.
+      sync_group();  // dP and M are complete.
       unrolled<Memory::kKeyTiles>([&](int p) {
         const KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
-        sync_group();  // No one still reads these tiles of Q and K.
+        sync_group();  // No warp still reads these tiles of Q and K.
         worker.hand_over(d, p, in);
         if constexpr (Memory::kPagesKeys) {
-          sync_group();  // These tiles of dQ and dK are whole.
+          sync_group();  // These tiles of dQ and dK are complete.
           store_keys(step, p);
         }
       });
@@ -130,7 +128,7 @@ struct Block {
     if constexpr (Memory::kGradients) {
       if constexpr (!Memory::kPagesKeys) store_keys(step, 0);
       sweep.dv.store(memory.middle.dV, sweep.rows_at(work, step), work.head, work.slice);
-      if (sweep.gated) write_sum(sweep.dg, step, [&] { return gate_gradient(memory.sums); });
+      if (sweep.gated()) write_sum(sweep.dg, step, [&] { return gate_gradient(memory.sums); });
     }
   }
 
@@ -157,32 +155,21 @@ struct Block {
 
   CW_DEVICE int chunk_at(int step) const { return work.segment.chunk_from_end(step); }
   CW_DEVICE const void* inverse_at(int step) const {
-    return sweep.checkpoints.inverse(work, chunk_at(step));
+    return sweep.checkpoints.factors(work, chunk_at(step));
   }
   CW_DEVICE const void* state_at(int step) const {
     return sweep.checkpoints.state(work, chunk_at(step));
   }
 };
 
-template <class Memory>
-struct Backward : InTurn {
-  using Shared = Memory;
-
-  BackwardSweep sweep;
-
-  CW_DEVICE void run(Shared& memory) const {
-    if (take_work(sweep, memory.work)) Block<Memory>{sweep, memory.work, memory}.run();
-  }
-};
-
 }  // namespace
 
-void launch_backward(const BackwardSweep& sweep, DType dtype, BlockShape shape, void* stream) {
-  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int /*kValues*/>() {
+void launch_sweep(const BackwardSweep& sweep, void* stream) {
+  with_key_tiles(sweep, [&]<class T, int kKeys>() {
     if (sweep.summarize) {
-      launch(Backward<Memory<T, kKeys, false>>{{}, sweep}, sweep.blocks(), stream);
+      launch_block<Block<Memory<T, kKeys, /*kWithGradients=*/false>>>(sweep, stream);
     } else {
-      launch(Backward<Memory<T, kKeys, true>>{{}, sweep}, sweep.blocks(), stream);
+      launch_block<Block<Memory<T, kKeys, /*kWithGradients=*/true>>>(sweep, stream);
     }
   });
 }

@@ -3,10 +3,11 @@
 
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/io/portable/paged.cuh"
+#include "cuda/sweep/portable/block.cuh"
 
 namespace chunkwise::kernels::delta_rule::portable {
 
-/// Stands where Hopper has an InputPipeline.
+/// The serial twin of Hopper's InputPipeline.
 template <int kStages>
 struct InputPipeline : SerialPipeline<kStages> {
   CW_DEVICE static WholeGroup key_barrier(int /*item*/, bool /*normalize*/) { return {}; }
@@ -26,7 +27,7 @@ struct Preparer {
         [&](int at) { return read_gates(sweep, work, sweep.chunk_at(work, at)); },
         [&](const GateInputs& own) { write_gates(gates, own, sweep.scale); });
     if (sweep.normalize) normalize();
-    sync_group();  // Both are whole.
+    sync_group();  // The gates and the norms are in shared memory.
   }
 };
 

@@ -34,7 +34,7 @@ struct RecurrentBackward {
       Window<kRows> window;  ///< r takes the place of v; dq, dk, dbeta and dg, that of the rest.
       StateBuffer<kRows> buffer;
     };
-    WindowValues d_o;  ///< dv takes its place.
+    WindowValues d_o;  ///< dv overwrites it.
     Share shares[kColumnWarps];
   };
   static_assert(sizeof(Shared) <= kPortableSharedBytes);
@@ -97,7 +97,7 @@ struct RecurrentBackward {
       replay(S, tokens, shared.window);
       for (int t = tokens - 1; t >= 0; --t) {
         undo_token(E, t, shared);
-        sync_block();  // Every share is written, and no one still reads this token's inputs.
+        sync_block();  // Every share is written, and no warp still reads this token's inputs.
         sum_shares(t, shared);
         sync_block();  // The shares may be written again.
       }

@@ -61,7 +61,7 @@ Launches recurrent_forward(const Call& call, Arenas& /*arenas*/) {
   };
 }
 
-Kernels<Call> recurrent_kernels() {
+Kernels<Call> recurrent_kernels(cuda::Form /*form*/) {
   return {describe_recurrent<Call>, recurrent_forward, recurrent_backward};
 }
 

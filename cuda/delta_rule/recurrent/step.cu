@@ -17,13 +17,14 @@ struct Rule : ColumnRule<kWarpRows, 2> {
     const Row keys{row.batch, row.token, static_cast<int>(row.head) / group};
     const float v = entry_or_zero(call.v, row, column);
     const float beta = row.get(call.beta);
-    const float g = row.get(call.gated ? call.g : call.beta);  // A branch would wait for the loads.
+    // With no gate, it reads beta again: a branch here would wait for the loads before it.
+    const float g = row.get(call.gated() ? call.decay.g : call.beta);
     this->share(x, {{call.q, keys}, {call.k, keys}});
 
     const auto& [q, k] = x;
     const float r_k = factor_of(k);
     const float r_q = factor_of(q);
-    if (call.gated) S.scale(std::exp(g));
+    if (call.gated()) S.scale(std::exp(g));
     S.write(k, r_k * beta * (v - r_k * S.read(k)));                        // (D1), (D2)
     write_output(call.o, row, column, S, call.scale() * r_q * S.read(q));  // (D3)
   }

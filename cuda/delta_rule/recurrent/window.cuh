@@ -25,11 +25,11 @@ struct Inputs {
         k(call.k),
         v(call.v),
         beta(call.beta),
-        g(call.g),
+        g(call.decay.g),
         h0(call.h0),
         group(call.group()),
         scale(call.scale()),
-        gated(call.gated),
+        gated(call.gated()),
         normalize(call.normalize) {}
 };
 
@@ -43,11 +43,11 @@ struct Window {
 
   /// The whole block calls this. Each warp loads its share of the tokens.
   CW_DEVICE void load(const Inputs& in, const Place& place) {
-    sync_block();  // No one still reads what was here.
+    sync_block();  // No warp still reads what was here.
     const Place keys{place.span, place.head / in.group, 0};
     for (int t = warp_in_block(); t < place.span.tokens; t += kColumnWarps) {
-      load_vector(q[t], in.q, keys.row(in.q, t), in.normalize, in.scale);
-      load_vector(k[t], in.k, keys.row(in.k, t), in.normalize, 1.0f);
+      load_vector(q[t], in.q, keys.row(in.q, t), in.scale, in.normalize);
+      load_vector(k[t], in.k, keys.row(in.k, t), 1.0f, in.normalize);
     }
     v.load(in.v, place);
     if (const int t = thread_index(); t < place.span.tokens) {
@@ -56,7 +56,7 @@ struct Window {
       const double g = in.gated ? in.g.get(place.row(in.g, t)) : 0.0f;
       decay[t] = static_cast<float>(std::exp(g));
     }
-    sync_block();  // The window is whole.
+    sync_block();  // The window is complete.
   }
 
   /// Takes the state through token t, from after its decay, and returns r = v - S'k.

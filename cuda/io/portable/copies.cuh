@@ -7,7 +7,7 @@
 
 #include "cuda/io/gather.cuh"
 #include "cuda/schedule/chunk_rows.cuh"
-#include "cuda/tile/serial.cuh"
+#include "cuda/tile/pipeline.cuh"
 #include "cuda/tile/shared.cuh"
 
 namespace chunkwise::kernels::inline portable {

@@ -22,7 +22,7 @@ struct Paged {
 
   CW_DEVICE SharedTile<T>& operator[](int p) const {
     if (p != held) {
-      sync_group();  // No one still reads the page.
+      sync_group();  // No warp still reads the page.
       source.load(page, p);
       held = p;
     }

@@ -4,23 +4,18 @@
 
 #include "cuda/io/aligned.cuh"
 #include "cuda/iplr/chunked/sweep.cuh"
+#include "cuda/sweep/driver.cuh"
 
 namespace chunkwise::kernels::iplr::CW_RUNG {
 namespace {
 
-/// Keys longer than a block can hold take two, and each finds a part of the output.
-int key_slices_for(std::int64_t key_width) {
-  return static_cast<int>(divide_up(key_width, 4 * kTile));
-}
-
-int slices_for(std::int64_t key_width, std::int64_t value_width) {
-  return key_slices_for(key_width) * block_shape(key_width).slices_of(value_width);
-}
-
 Split split_for(const Call& call) {
-  const std::int64_t K = call.shape.K;
-  const std::int64_t V = call.shape.V;
-  return split_of(call, std::max(slices_for(K, V), slices_for(V, K)));
+  const auto [K, V] = std::pair{call.shape.K, call.shape.V};
+  return split_of(call, std::max(block_shape(K).slices(K, V), block_shape(V).slices(V, K)));
+}
+
+Driver driver_for(const Call& call, Arena& workspace) {
+  return {call, split_for(call), workspace, call.shape.K, call.shape.V, Transition::found};
 }
 
 /// The call with each tensor where a TileLoader can reach it.
@@ -34,7 +29,7 @@ struct AlignedCall {
         a(AlignedCopy::vectors(arena, call.a)),
         b(AlignedCopy::vectors(arena, call.b)) {}
 
-  /// Stages the inputs, and returns the call that reads them.
+  /// Copies the inputs that are not aligned, and returns the call that reads the copies.
   Call begin(Call call, void* stream) const {
     vectors.copy_in(stream);
     a.copy_in(stream);
@@ -54,90 +49,65 @@ struct AlignedCall {
   }
 };
 
-/// Runs sweeps in one direction. If sequences are split, the one that solves first links their
-/// segments, and those that read its state start from the same links.
-class Sweeper {
- public:
-  Sweeper(const Call& call, Arena& workspace)
-      : call_(call),
-        split_(split_for(call)),
-        linked_(take_states(workspace, split_.slots, call.shape.H, call.shape.K, call.shape.V)),
-        transitions_(
-            take_states(workspace, split_.slots, call.shape.H, call.shape.K, call.shape.K)) {}
-
-  void run(const Roles& r, void* stream) const {
-    const BlockShape block = block_shape(r.key.width);
-    const bool solves = r.direction.solves;
-    ChunkedSweep sweep{scheduler_of(call_, split_, slices_for(r.key.width, r.value.width)),
-                       TileLoader(r.query),
-                       TileLoader(r.key),
-                       TileLoader(r.value),
-                       TileLoader(r.a),
-                       TileLoader(r.b),
-                       TileLoader(r.u),
-                       TileLoader(r.out),
-                       r.direction,
-                       Scaling::of(r.direction),
-                       r.out.width > 0,
-                       solves && r.u.width > 0};
-    sweep.key_slices = key_slices_for(r.key.width);
-    sweep.carries = {r.start, r.finish, solves ? linked_ : linked_.transposed(), transitions_,
-                     r.direction.backwards()};
-    if (solves && split_.slots > 0) {
-      ChunkedSweep summary = summary_of(sweep, block);
-      summary.writes_out = summary.writes_u = false;
-      launch_chunked(summary, r.key.dtype, block, stream);
-      link_segments(split_, sweep.carries, sweep.heads, stream);  // (I13)
-    }
-    launch_chunked(sweep, r.key.dtype, block, stream);
-  }
-
- private:
-  CommonCall call_;
-  Split split_;
-  States linked_, transitions_;
-};
+/// A sweep that does not solve sees the state transposed.
+ChunkedSweep sweep_of(const Driver& driver, const SweepTensors& t) {
+  const bool solves = t.direction.solves;
+  const Ends ends{t.start, t.finish, t.direction.backwards(), /*transposed=*/!solves};
+  return {driver.sweep(block_shape(t.key.width), t.key.width, t.value.width, ends),
+          TileLoader(t.query),
+          TileLoader(t.key),
+          TileLoader(t.value),
+          TileLoader(t.a),
+          TileLoader(t.b),
+          TileLoader(t.u),
+          TileLoader(t.out),
+          t.direction,
+          Scaling::of(t.direction),
+          /*writes_out=*/t.out.width > 0,
+          /*writes_u=*/solves && t.u.width > 0};
+}
 
 Launches forward(const Call& call, Arenas& arenas) {
   const AlignedCall aligned(call, AlignedVectors::forward(arenas.workspace, call),
                             arenas.workspace);
-  const Sweeper sweeper(call, arenas.workspace);
+  const Driver driver = driver_for(call, arenas.workspace);
   return [=](void* stream) {
-    sweeper.run(output_sweep(aligned.begin(call, stream)), stream);
+    Driver::run(sweep_of(driver, output_sweep(aligned.begin(call, stream))), stream);
     aligned.end(call, stream);
   };
 }
 
 Launches backward(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
-  const int parts = key_slices_for(call.shape.V);
+  // The sweeps for dq, dk, da and db have V-sized keys. Over 256, two blocks each find a part.
+  const int parts = block_shape(call.shape.V).key_slices(call.shape.V);
   AlignedCall aligned(call, AlignedVectors::backward(workspace, call, parts), workspace);
   aligned.da = AlignedCopy::vectors(workspace, call.da, parts);
   aligned.db = AlignedCopy::vectors(workspace, call.db, parts);
   const Tokens& v = aligned.vectors.v.tensor();
   const Tokens U = take_tokens(workspace, v, v.heads, v.width, v.dtype);
   const Tokens Z = take_tokens(workspace, v, v.heads, v.width, v.dtype);
-  const Sweeper forwards(call, workspace);
-  const Sweeper backwards(call, workspace);
+  const Driver forwards = driver_for(call, workspace);
+  const Driver backwards = driver_for(call, workspace);
 
   return [=](void* stream) {
     const Call usable = aligned.begin(call, stream);
-    const auto run = [&](const Roles& roles) {
-      (roles.direction.backwards() ? backwards : forwards).run(roles, stream);
+    const auto sweep = [&](const SweepTensors& t) {
+      return sweep_of(t.direction.backwards() ? backwards : forwards, t);
     };
-    std::ranges::for_each(solving_sweeps(usable, U, Z), run);
-    std::ranges::for_each(reading_sweeps(usable, U, Z), run);
+    for (const auto& t : solving_sweeps(usable, U, Z)) Driver::run(sweep(t), stream);  // (I13)
+    // These carry the same two states, so they start from the same links.
+    for (const auto& t : reading_sweeps(usable, U, Z)) launch_sweep(sweep(t), stream);
     aligned.end(call, stream);
   };
 }
 
 std::string describe(const Call& call) {
-  const auto [key_tiles, value_tiles] = block_shape(call.shape.K);
-  return describe_chunked(kTile * key_tiles, kTile * value_tiles, split_for(call));
+  return describe_chunked(block_shape(call.shape.K), split_for(call));
 }
 
 }  // namespace
 
-Kernels<Call> chunked_kernels() { return {describe, forward, backward}; }
+Kernels<Call> kernels_in(cuda::Form /*form*/) { return {describe, forward, backward}; }
 
 }  // namespace chunkwise::kernels::iplr::CW_RUNG

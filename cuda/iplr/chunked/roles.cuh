@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "cuda/iplr/chunked/sweep.cuh"
+#include "cuda/schedule/scheduler.cuh"
 #include "cuda/tile/inverse.cuh"
 #include "cuda/tile/units.cuh"
 
@@ -22,9 +23,9 @@ struct Stage {
   SharedTile<T> Q[kKeyTiles], K[kKeyTiles], B[kKeyTiles];
   union {
     SharedTile<T> A[kKeyTiles];
-    SharedTile<T> U[kValueTiles];  ///< Given in place of A, or found and left there.
+    SharedTile<T> U[kValueTiles];  ///< Loaded instead of A, or found and written over it.
   };
-  SharedTile<T> V[kValueTiles];  ///< O takes its place.
+  SharedTile<T> V[kValueTiles];  ///< The output O overwrites V.
 };
 
 // The parts of a chunk that do not depend on the state are T, the scores AK that find U, and the
@@ -47,11 +48,12 @@ struct Carrier {
   using T = Memory::T;
 
   const ChunkedSweep& sweep;
+  const Work& work;
   Memory& memory;
   int tile;                          ///< Which of the block's value tiles.
   Accumulator S[Memory::kKeyTiles];  ///< Transposed, like every tile here.
 
-  CW_DEVICE StatePart part() const { return {sweep, memory.work, Memory::kCarriers, tile}; }
+  CW_DEVICE StatePart part() const { return {sweep, work, Memory::kCarriers, tile}; }
 
   CW_DEVICE void start() {
     part().load(S);
@@ -65,7 +67,7 @@ struct Carrier {
 
   /// Phi has no unit, and with no tokens a state must pass through exactly.
   CW_DEVICE void rescale(float factor) {
-    if (part().finds_phi() || memory.work.segment.tokens == 0) return;
+    if (part().finds_phi() || work.segment.tokens == 0) return;
     unrolled<Memory::kKeyTiles>([&](int p) { S[p] = factor * S[p]; });
   }
 
@@ -75,14 +77,14 @@ struct Carrier {
     const Operand<T> U =
         sweep.direction.solves ? solve(step, in, before_solve) : load(transposed(in.U[tile]));
     if (sweep.writes_u) {
-      sync_first_groups<Memory::kCarriers>();  // No one still reads A.
+      sync_first_groups<Memory::kCarriers>();  // No warp still reads A.
       store(transposed(in.U[tile]), U);
     }
     return U;
   }
 
-  /// The second.
-  CW_DEVICE void go_through(int step, auto& in, const Operand<T>& U) {
+  /// The second half: the output, and the update of the state.
+  CW_DEVICE void finish_step(int step, auto& in, const Operand<T>& U) {
     const Operand<T> V =
         sweep.writes_out ? write_output(step, in, U) : load(transposed(in.V[tile]));
     memory.factor_pipeline.release(step);
@@ -120,7 +122,7 @@ struct Carrier {
     wait_for(S);
   }
 
-  /// Returns V, whose place O takes. (I5), (I9), (I11), (I12)
+  /// Returns V, which O then overwrites. (I5), (I9), (I11), (I12)
   CW_DEVICE Operand<T> write_output(int step, auto& in, const Operand<T>& U) const {
     const auto& factors = memory.output_scores(step, sweep.direction);
     Accumulator O;
@@ -158,7 +160,7 @@ struct Solver {
     store(memory.AK(step), score(in.A, in.K, sweep.scaling.value, sweep.direction.backwards()));
   }
 
-  /// It calls make_room() once it has the scores, and before it stores them.
+  /// It calls make_room() between finding the scores and storing them.
   CW_DEVICE void score_output(int step, const auto& in, const auto& make_room) const {
     const Operand<T> QK =
         score(in.Q, in.K, sweep.scaling.value, sweep.direction.order != Order::lagging);
@@ -202,7 +204,7 @@ struct Solver {
 };
 
 template <class Memory>
-struct Producer {
+struct TileProducer {
   const ChunkedSweep& sweep;
   const Work& work;
   Memory& memory;
@@ -215,7 +217,7 @@ struct Producer {
     sweep.key.load(in.K, rows, work.head, key_tile, full);
     sweep.b.load(in.B, rows, work.head, key_tile, full);
     if (sweep.writes_out) sweep.query.load(in.Q, rows, work.head, key_tile, full);
-    wait_for_stores();  // O and U have left.
+    wait_for_stores();  // The last O and U in this stage have been stored.
     if (sweep.direction.solves) {
       sweep.a.load(in.A, rows, work.head, key_tile, full);
     } else {

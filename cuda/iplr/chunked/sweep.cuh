@@ -1,4 +1,4 @@
-// What IPLR's chunked kernel is told.
+// The arguments of IPLR's chunked kernel.
 #pragma once
 
 #include <cmath>
@@ -27,15 +27,17 @@ struct Scaling {
 };
 
 /// The sweep of call.cuh.
-struct ChunkedSweep : Scheduler {
+struct ChunkedSweep : CommonSweep {
   TileLoader query, key, value, a, b, u;
   TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
   Direction direction;
   Scaling scaling;
   bool writes_out;
   bool writes_u;
+
+  void drop_outputs() { writes_out = writes_u = false; }
 };
 
-void launch_chunked(const ChunkedSweep& sweep, DType dtype, BlockShape shape, void* stream);
+void launch_sweep(const ChunkedSweep& sweep, void* stream);
 
 }  // namespace chunkwise::kernels::iplr::CW_RUNG

@@ -1,13 +1,12 @@
 // IPLR's roles side by side, and how they divide an SM's threads, registers and shared memory.
 #include "cuda/iplr/chunked/roles.cuh"
-#include "cuda/tile/launch.cuh"
-#include "cuda/tile/pipeline.cuh"
+#include "cuda/sweep/hopper/block.cuh"
 
 namespace chunkwise::kernels::iplr::hopper {
 namespace {
 
 struct Budget {
-  int solvers;  ///< They take turns.
+  int solvers;  ///< Two take alternate chunks.
   int carrier_registers;
   int solver_registers;
   int stages;
@@ -22,6 +21,7 @@ constexpr Budget budget_for(int key_tiles) {
 template <class Element, int kKeys, int kValues>
 struct Memory {
   using T = Element;
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kCarriers = kValues;  ///< One for each tile of the state's columns.
   static constexpr Budget kBudget = budget_for(kKeyTiles);
@@ -41,7 +41,7 @@ struct Memory {
   float inverse_unit[2];
   Pipeline<kBudget.stages> input_pipeline;
   Pipeline<2> factor_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 
   CW_DEVICE auto& stage_at(int step) { return stages[input_pipeline.slot(step)]; }
   CW_DEVICE auto& inverse(int step) { return factors[Pipeline<2>::slot(step)].inverse; }
@@ -52,51 +52,40 @@ struct Memory {
 };
 
 template <class Memory>
-struct Chunked {
-  static constexpr int kWorkers = Memory::kCarriers + Memory::kBudget.solvers;
-  static constexpr int kThreads = (kWorkers + 1) * kGroup;
-  static constexpr int kBlocksPerSm = 1;
-  using Shared = Memory;
+struct Block : BlockAtWork<ChunkedSweep, Memory> {
+  using Base = BlockAtWork<ChunkedSweep, Memory>;
+  using Base::memory, Base::steps, Base::sweep, Base::work;
 
-  ChunkedSweep sweep;
+  struct Carriers : Role<Memory::kCarriers, Memory::kBudget.carrier_registers> {};
+  struct Solvers : Role<Memory::kBudget.solvers, Memory::kBudget.solver_registers> {};
+  struct Producer : Role<1, 24> {};
+  using Roles = RoleList<Carriers, Solvers, Producer>;
 
-  CW_DEVICE void run(Shared& memory) const {
-    if (thread_index() == 0) {
-      memory.input_pipeline.init(1, Memory::kCarriers * kGroup);
-      memory.factor_pipeline.init(kGroup, Memory::kCarriers * kGroup);
-    }
-    if (!take_work(sweep, memory.work)) return;
+  CW_DEVICE static void set_up(const ChunkedSweep& /*sweep*/, Memory& memory) {
+    if (thread_index() != 0) return;
+    memory.input_pipeline.init(/*producers=*/1, /*consumers=*/Memory::kCarriers * kGroup);
+    memory.factor_pipeline.init(/*producers=*/kGroup, /*consumers=*/Memory::kCarriers * kGroup);
+  }
 
-    const int group = group_index();
-    if (group < Memory::kCarriers) {
-      set_registers<Chunked, Memory::kBudget.carrier_registers>();
-      carry(memory, group);
-    } else if (group < kWorkers) {
-      set_registers<Chunked, Memory::kBudget.solver_registers>();
-      solve(memory, group - Memory::kCarriers);
-    } else {
-      set_registers<Chunked, 24>();
-      if (warp_role() == 0 && elect_one()) {
-        producer_loop(memory.input_pipeline, memory.work.segment.chunks(),
-                      Producer<Memory>{sweep, memory.work, memory});
-      }
+  CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
+    if (warp_role() == 0 && elect_one()) {
+      producer_loop(memory.input_pipeline, steps(), TileProducer<Memory>{sweep, work, memory});
     }
   }
 
-  CW_DEVICE void carry(Shared& memory, int tile) const {
-    Carrier<Memory> carrier{sweep, memory, tile, {}};
+  CW_DEVICE void play(Carriers /*role*/, int tile) const {
+    Carrier<Memory> carrier{sweep, work, memory, tile, {}};
     carrier.start();
-    for (int step = 0; step < memory.work.segment.chunks(); ++step) {
+    for (int step = 0; step < steps(); ++step) {
       auto& in = memory.stage_at(step);
-      carrier.go_through(step, in, carrier.find_u(step, in, [] {}));
+      carrier.finish_step(step, in, carrier.find_u(step, in, [] {}));
     }
     carrier.finish();
   }
 
-  CW_DEVICE void solve(Shared& memory, int first_step) const {
+  CW_DEVICE void play(Solvers /*role*/, int first_step) const {
     const Solver<Memory> solver{sweep, memory};
-    for (int step = first_step; step < memory.work.segment.chunks();
-         step += Memory::kBudget.solvers) {
+    for (int step = first_step; step < steps(); step += Solvers::kGroups) {
       memory.input_pipeline.wait_full(step);
       memory.factor_pipeline.wait_free(step);
       const auto& in = memory.stage_at(step);
@@ -117,9 +106,9 @@ struct Chunked {
 
 }  // namespace
 
-void launch_chunked(const ChunkedSweep& sweep, DType dtype, BlockShape shape, void* stream) {
-  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int kValues>() {
-    launch(Chunked<Memory<T, kKeys, kValues>>{sweep}, sweep.blocks(), stream);
+void launch_sweep(const ChunkedSweep& sweep, void* stream) {
+  with_key_tiles(sweep, [&]<class T, int kKeys>() {
+    launch_block<Block<Memory<T, kKeys, kValueTilesBeside<kKeys>>>>(sweep, stream);
   });
 }
 

@@ -1,7 +1,7 @@
 // IPLR's roles in turn, by one warpgroup.
 #include "cuda/io/portable/paged.cuh"
 #include "cuda/iplr/chunked/roles.cuh"
-#include "cuda/tile/launch.cuh"
+#include "cuda/sweep/portable/block.cuh"
 
 namespace chunkwise::kernels::iplr::portable {
 namespace {
@@ -9,12 +9,13 @@ namespace {
 template <class Element, int kKeys>
 struct Memory {
   using T = Element;
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kCarriers = 1;
   static constexpr int kStages = kKeyTiles == 1 ? 2 : 1;
   static constexpr bool kPaged = kKeyTiles == 4;
 
-  /// In the order of their use.
+  /// They are used one after another, in this order.
   union Factors {
     SharedTile<T> AK;
     Inverse<T> inverse;
@@ -27,7 +28,7 @@ struct Memory {
   float inverse_unit[1];
   SerialPipeline<kStages> input_pipeline;
   SerialPipeline<1> factor_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 
   CW_DEVICE auto& stage_at(int step) { return stages[input_pipeline.slot(step)]; }
   CW_DEVICE auto& inverse(int /*step*/) { return factors.inverse; }
@@ -37,7 +38,7 @@ struct Memory {
   }
 };
 
-/// Stands for a Stage that has room for all its keys.
+/// Looks like a Stage that has room for all its keys.
 template <class T, int kKeyTiles>
 struct PagedStage {
   PagedChunk<T, kKeyTiles> Q, K, B, A;
@@ -46,40 +47,39 @@ struct PagedStage {
 };
 
 template <class Memory>
-struct Chunked : InTurn {
-  using Shared = Memory;
+struct Block : BlockAtWork<ChunkedSweep, Memory> {
+  using Base = BlockAtWork<ChunkedSweep, Memory>;
+  using Base::memory, Base::sweep, Base::work;
 
-  ChunkedSweep sweep;
+  Carrier<Memory> carrier{sweep, work, memory, /*tile=*/0, {}};
 
-  CW_DEVICE void run(Shared& memory) const {
-    if (!take_work(sweep, memory.work)) return;
-    const Producer<Memory> producer{sweep, memory.work, memory};
+  CW_DEVICE void start() { carrier.start(); }
+  CW_DEVICE void finish() { carrier.finish(); }
+  CW_DEVICE void load_stage(int step) const { producer().load_stage(step); }
+  CW_DEVICE void drain_stage(int step) const { producer().drain_stage(step); }
+  CW_DEVICE TileProducer<Memory> producer() const { return {sweep, work, memory}; }
+
+  CW_DEVICE void compute(int step) {
     const Solver<Memory> solver{sweep, memory};
-    Carrier<Memory> carrier{sweep, memory, 0, {}};
-
-    carrier.start();
-    serial_loop<Memory::kStages>(memory.work.segment.chunks(), producer, [&](int step) {
-      auto&& in = inputs(producer, step);
-      if (sweep.direction.solves) solver.score_solve(step, in);
-      sync_group();  // AK is whole.
-      const auto U = carrier.find_u(step, in, [&] {
-        sync_group();  // No one still reads AK.
-        solver.invert(step, in);
-        sync_group();  // T is whole.
-      });
-      if (sweep.writes_out) solver.score_output(step, in, [] { sync_group(); });  // Nor T.
-      sync_group();  // The scores are whole.
-      carrier.go_through(step, in, U);
+    auto&& in = inputs(step);
+    if (sweep.direction.solves) solver.score_solve(step, in);
+    sync_group();  // AK is complete.
+    const auto U = carrier.find_u(step, in, [&] {
+      sync_group();  // No warp still reads AK.
+      solver.invert(step, in);
+      sync_group();  // T is complete.
     });
-    carrier.finish();
+    const auto wait_for_readers_of_T = [] { sync_group(); };
+    if (sweep.writes_out) solver.score_output(step, in, wait_for_readers_of_T);
+    sync_group();  // The scores are complete.
+    carrier.finish_step(step, in, U);
   }
 
-  CW_DEVICE decltype(auto) inputs(const Producer<Memory>& producer, int step) const {
-    auto& in = producer.memory.stage_at(step);
+  CW_DEVICE decltype(auto) inputs(int step) const {
+    auto& in = memory.stage_at(step);
     if constexpr (Memory::kPaged) {
       const auto from = [&](const TileLoader& map) {
-        return ChunkSource{map, sweep.rows_at(producer.work, step), producer.work.head,
-                           producer.first_key_tile()};
+        return ChunkSource{map, sweep.rows_at(work, step), work.head, producer().first_key_tile()};
       };
       return PagedStage<typename Memory::T, Memory::kKeyTiles>{{in.Q, from(sweep.query)},
                                                                {in.K, from(sweep.key)},
@@ -95,10 +95,9 @@ struct Chunked : InTurn {
 
 }  // namespace
 
-void launch_chunked(const ChunkedSweep& sweep, DType dtype, BlockShape shape, void* stream) {
-  with_kernel_shape(dtype, shape, [&]<class T, int kKeys, int /*kValues*/>() {
-    launch(Chunked<Memory<T, kKeys>>{{}, sweep}, sweep.blocks(), stream);
-  });
+void launch_sweep(const ChunkedSweep& sweep, void* stream) {
+  with_key_tiles(
+      sweep, [&]<class T, int kKeys>() { launch_block<Block<Memory<T, kKeys>>>(sweep, stream); });
 }
 
 }  // namespace chunkwise::kernels::iplr::portable

@@ -196,11 +196,11 @@ struct FinishTile : TileKernel {
     Accumulator columns[kWidth];
     unrolled<kWidth>([&](int c) { columns[c] = d_matrix.get_tile(c * kWidth + r); });
     const float unit = unit_of(group_max_abs(own_max_abs(columns), shared.peaks[1]));
-    unrolled<kWidth>([&](int c) {  // Past that barrier, no one still reads a or x.
+    unrolled<kWidth>([&](int c) {  // Past that barrier, no warp still reads a or x.
       store(transposed(shared.a[c]), narrow<fp16>(per(unit) * columns[c]));
       store(as<T>(shared.x())[c], narrow<T>(identity(c == r ? 1.0f : 0.0f)));
     });
-    sync_group();  // a is whole.
+    sync_group();  // a is complete.
     store(shared.f, narrow<T>(-1 * product(transposed(shared.W[r]), shared.Ti)));
 
     Held a[kWidth];
@@ -240,7 +240,7 @@ struct FinishTile : TileKernel {
     for_own_rows(-kFromBaseTwo * sums.unit * diagonal_of(sums.Z), [&](int t, float d_beta) {
       if (t < rows.count) dbeta.set(dbeta.row(rows.batch, rows.first + t, spot.head), d_beta);
     });
-    sync_group();  // No one still reads W or h.
+    sync_group();  // No warp still reads W or h.
     const auto& W = as<T>(shared.W);
     if constexpr (!std::is_same_v<T, fp16>) {
       unrolled<kWidth>(

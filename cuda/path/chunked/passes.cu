@@ -162,6 +162,6 @@ std::string describe(const Call& call) {
 
 }  // namespace
 
-Kernels<Call> chunked_kernels() { return {describe, forward, backward}; }
+Kernels<Call> kernels_in(cuda::Form /*form*/) { return {describe, forward, backward}; }
 
 }  // namespace chunkwise::kernels::path::CW_RUNG

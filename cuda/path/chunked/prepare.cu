@@ -56,7 +56,7 @@ struct PrepareTile : TileKernel {
     for (int r = 0; r < kWidth; ++r) find_matrix(shared, spot, r);
     loader.wait();
     const Pair key_units = move_keys(shared, spot);
-    publish();  // K, its units and E are whole.
+    publish();  // K, its units and E are complete.
 
     for (int head = first_head; head < first_head + depot.group; ++head) {
       if (head > first_head) {
@@ -64,7 +64,7 @@ struct PrepareTile : TileKernel {
       }
       depot.key_notes.at(head, spot.number())->units.set(key_units);
       if (thread_index() < kTile) note_gates(shared, spot, head);
-      if (depot.gated) sync_group();  // The gates are whole.
+      if (depot.gated) sync_group();  // The gates are complete.
       if (head > first_head) loader.wait();
       move_queries(shared, spot, head);
     }

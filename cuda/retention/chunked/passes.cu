@@ -5,56 +5,35 @@
 #include "cuda/parallel/sum.cuh"
 #include "cuda/retention/attention_map.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
+#include "cuda/sweep/driver.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {
 namespace {
 
-/// Runs chunked sweeps. If sequences are split, a sweep first summarizes and links their segments.
-class Sweeper {
- public:
-  Sweeper(const Call& call, Arena& workspace)
-      : call_(call),
-        split_(split_for(call)),
-        linked_(take_states(workspace, split_.slots, call.shape.H, call.shape.K, call.shape.V)) {}
+Split split_for(const Call& call) {
+  const auto [K, V] = std::pair{call.shape.K, call.shape.V};
+  return split_of(call, std::max(block_for(K).slices(K, V), block_for(V).slices(V, K)));
+}
 
-  static Split split_for(const Call& call) {
-    const auto [K, V] = std::pair{call.shape.K, call.shape.V};
-    return split_of(call, std::max(slices_for(K, V), slices_for(V, K)));
-  }
+Driver driver_for(const Call& call, Arena& workspace) {
+  return {call, split_for(call), workspace, call.shape.K, call.shape.V, Transition::decay};
+}
 
-  /// The sweeps for dq and dk see the state transposed. Those for dk and dv have the same state, so
-  /// the second of them finds it `linked_already`.
-  void run(const Roles<AlignedCopy>& roles, bool transposed, bool linked_already,
-           void* stream) const {
-    const Tokens& key = roles.key.given();
-    ChunkedSweep sweep{
-        scheduler_of(call_, split_, slices_for(key.width, roles.value.given().width)),
-        roles.query.map(),
-        roles.key.map(),
-        roles.value.map(),
-        roles.out.map(),
-        call_.decays,
-        call_.scale()};
-    sweep.key_slices = key_slices_for(key.width);
-    sweep.carries = {roles.start,
-                     roles.finish,
-                     transposed ? linked_.transposed() : linked_,
-                     {},
-                     roles.backwards};
-    if (split_.slots > 0 && !linked_already) {
-      ChunkedSweep summary = sweep;
-      summary.summarize = true;
-      launch_chunked(summary, key.dtype, key_tiles_for(key.width), stream);
-      linear::link_decayed(split_, sweep.carries, call_.decays, sweep.heads, stream);
-    }
-    launch_chunked(sweep, key.dtype, key_tiles_for(key.width), stream);
-  }
+/// The sweeps for dq and dk see the state `transposed`.
+ChunkedSweep sweep_of(const Driver& driver, const SweepTensors<AlignedCopy>& t, const Call& call,
+                      bool transposed = false) {
+  const std::int64_t rows = t.key.given().width;
+  const Ends ends{t.start, t.finish, t.backwards, transposed};
+  return {driver.sweep(block_for(rows), rows, t.value.given().width, ends, call.decay),
+          t.query.map(),
+          t.key.map(),
+          t.value.map(),
+          t.out.map(),
+          call.scale()};
+}
 
- private:
-  Call call_;
-  Split split_;
-  States linked_;
-};
+/// How many parts an output has, if the sweep that finds it has keys this wide.
+int parts_for(std::int64_t key_width) { return block_for(key_width).key_slices(key_width); }
 
 /// A forward pass, around what computes `o`.
 Launches forward_with(const Call& call, const AlignedVectors& aligned, const Launches& outputs) {
@@ -68,38 +47,37 @@ Launches forward_with(const Call& call, const AlignedVectors& aligned, const Lau
 }
 
 Launches chunked_forward(const Call& call, Arenas& arenas) {
-  const auto aligned =
-      AlignedVectors::forward(arenas.workspace, call, key_slices_for(call.shape.K));
-  const Sweeper sweeper(call, arenas.workspace);
+  const auto aligned = AlignedVectors::forward(arenas.workspace, call, parts_for(call.shape.K));
+  const Driver driver = driver_for(call, arenas.workspace);
   return forward_with(call, aligned, [=](void* stream) {
-    sweeper.run(output_sweep(aligned, call), false, false, stream);
+    Driver::run(sweep_of(driver, output_sweep(aligned, call), call), stream);
   });
 }
 
 Launches chunked_backward(const Call& call, Arenas& arenas) {
-  const auto aligned = AlignedVectors::backward(
-      arenas.workspace, call, key_slices_for(call.shape.V), key_slices_for(call.shape.K));
-  const Sweeper sweeper(call, arenas.workspace);
+  const auto aligned = AlignedVectors::backward(arenas.workspace, call, parts_for(call.shape.V),
+                                                parts_for(call.shape.K));
+  const Driver driver = driver_for(call, arenas.workspace);
   return [=](void* stream) {
     const auto [dq, dk, dv] = gradient_sweeps(aligned, call);
     aligned.copy_in(stream);
-    sweeper.run(dq, true, false, stream);
-    sweeper.run(dk, true, false, stream);
-    sweeper.run(dv, false, true, stream);
+    Driver::run(sweep_of(driver, dq, call, /*transposed=*/true), stream);
+    Driver::run(sweep_of(driver, dk, call, /*transposed=*/true), stream);
+    launch_sweep(sweep_of(driver, dv, call),
+                 stream);  // It has the same state as dk, and its links.
     aligned.copy_out(call, stream);
   };
 }
 
 std::string describe(const Call& call) {
-  return describe_chunked(kTile * key_tiles_for(call.shape.K), kTile * kValueTiles,
-                          Sweeper::split_for(call));
+  return describe_chunked(block_for(call.shape.K), split_for(call));
 }
 
 /// (R3)
-void sum_in_parallel(const Roles<AlignedCopy>& roles, const Call& call, void* stream) {
+void sum_in_parallel(const SweepTensors<AlignedCopy>& roles, const Call& call, void* stream) {
   linear::launch_parallel(
       {roles.query.tensor(), roles.key.tensor(), roles.value.tensor(), roles.out.tensor(),
-       roles.backwards, linear::Weight::decayed, call.sequences, call.scale(), call.decays},
+       roles.backwards, linear::Weight::decayed, call.sequences, call.scale(), call.decay},
       stream);
 }
 

@@ -8,8 +8,8 @@
 
 #include "cuda/io/scalars.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
+#include "cuda/schedule/scheduler.cuh"
 #include "cuda/sweep/state_tiles.cuh"
-#include "cuda/tile/serial.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {
 
@@ -35,13 +35,14 @@ struct Weights {
 template <class T, int kKeyTiles>
 struct Memory {
   using Tile = SharedTile<T>;
+  using Scheduler = SingleWorkScheduler;
   static constexpr int kStages = (kHopper ? 2 : 1) * (kKeyTiles == 4 ? 1 : 2);
   static constexpr int kScores = kHopper ? 2 : 1;
 
   struct Stage {
     Tile Q[kKeyTiles];
     Tile K[kKeyTiles];
-    Tile V[kValueTiles];  ///< O takes its place.
+    Tile V[kValueTiles];  ///< O overwrites it.
   };
 
   Stage stages[kStages];
@@ -50,16 +51,14 @@ struct Memory {
   float by_distance[2 * kTile];  ///< P's weight at row i and column j is entry 64 + i - j.
   Pipeline<kStages> input_pipeline;
   Pipeline<kScores> score_pipeline;
-  Work work;
+  Scheduler::Shared schedule;
 };
 
 template <class T, int kKeyTiles>
-struct Block {
-  const ChunkedSweep& sweep;
-  const Work& work;
-  Memory<T, kKeyTiles>& memory;
+struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
+  using Base = BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>>;
+  using Base::memory, Base::steps, Base::sweep, Base::work;
 
-  CW_DEVICE int steps() const { return work.segment.chunks(); }
   CW_DEVICE auto& stage_at(int step) const {
     return memory.stages[memory.input_pipeline.slot(step)];
   }
@@ -68,7 +67,7 @@ struct Block {
 
   /// The first warpgroup does this before any other work.
   CW_DEVICE void set_weights() const {
-    const float log_gamma = to_base_two(sweep.decays.log(work.head));
+    const float log_gamma = to_base_two(sweep.decay.of_head(work.head));
     const int i = thread_index();
     if (i < kTile) {
       memory.of_full_chunk.set(i, kTile, log_gamma, sweep);

@@ -1,52 +1,51 @@
-// Retention's roles side by side, a warpgroup for each.
+// Retention's block on Hopper: two carriers, a scorer and the producer.
 #include "cuda/retention/chunked/roles.cuh"
-#include "cuda/tile/launch.cuh"
+#include "cuda/sweep/hopper/block.cuh"
 
 namespace chunkwise::kernels::retention::hopper {
 namespace {
 
 template <class T, int kKeyTiles>
-struct Chunked {
-  static constexpr int kThreads = 4 * kGroup;
-  static constexpr int kBlocksPerSm = 1;
-  using Shared = Memory<T, kKeyTiles>;
+struct Block : ChunkSteps<T, kKeyTiles> {
+  using Base = ChunkSteps<T, kKeyTiles>;
+  using Base::memory, Base::steps, Base::sweep, Base::work;
 
-  ChunkedSweep sweep;
+  struct Carriers : Role<kValueTiles, 208> {};
+  struct Scorer : Role<1, 72> {};
+  struct Producer : Role<1, 24> {};
+  using Roles = RoleList<Carriers, Scorer, Producer>;
 
-  CW_DEVICE void run(Shared& memory) const {
-    if (thread_index() == 0) {
-      memory.input_pipeline.init(1, kValueTiles * kGroup);
-      memory.score_pipeline.init(kGroup, kValueTiles * kGroup);
-    }
-    if (!take_work(sweep, memory.work)) return;
-    const Block<T, kKeyTiles> block{sweep, memory.work, memory};
-    const int group = group_index();
-    if (group == 0) block.set_weights();
-    sync_block();
+  CW_DEVICE static void set_up(const ChunkedSweep& /*sweep*/, Base::Memory& memory) {
+    if (thread_index() != 0) return;
+    memory.input_pipeline.init(/*producers=*/1, /*consumers=*/kValueTiles * kGroup);
+    memory.score_pipeline.init(/*producers=*/kGroup, /*consumers=*/kValueTiles * kGroup);
+  }
 
-    if (group < kValueTiles) {
-      set_registers<Chunked, 208>();
-      Accumulator S[kKeyTiles];
-      load_state(S, sweep.first_state(memory.work), block.window(group));
-      for (int step = 0; step < block.steps(); ++step) block.carry(step, group, S);
-      store_state(sweep.last_state(memory.work), S, block.window(group));
-    } else if (group == kValueTiles) {
-      set_registers<Chunked, 72>();
-      for (int step = 0; step < block.steps() && !sweep.summarize; ++step) block.score(step);
-    } else {
-      set_registers<Chunked, 24>();
-      if (warp_role() == 0 && elect_one())
-        producer_loop(memory.input_pipeline, block.steps(), block);
-    }
+  CW_DEVICE void prologue() const {
+    if (thread_index() < kGroup) this->set_weights();
+  }
+
+  CW_DEVICE void play(Carriers /*role*/, int tile) const {
+    Accumulator S[kKeyTiles];
+    load_state(S, sweep.first_state(work), this->window(tile));
+    for (int step = 0; step < steps(); ++step) this->carry(step, tile, S);
+    store_state(sweep.last_state(work), S, this->window(tile));
+  }
+
+  CW_DEVICE void play(Scorer /*role*/, int /*index*/) const {
+    for (int step = 0; step < steps() && !sweep.summarize; ++step) this->score(step);
+  }
+
+  CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
+    if (warp_role() == 0 && elect_one()) producer_loop(memory.input_pipeline, steps(), *this);
   }
 };
 
 }  // namespace
 
-void launch_chunked(const ChunkedSweep& sweep, DType dtype, int key_tiles, void* stream) {
-  with_key_tiles(dtype, key_tiles, [&]<class T, int kKeyTiles>() {
-    launch(Chunked<T, kKeyTiles>{sweep}, sweep.blocks(), stream);
-  });
+void launch_sweep(const ChunkedSweep& sweep, void* stream) {
+  with_key_tiles(
+      sweep, [&]<class T, int kKeyTiles>() { launch_block<Block<T, kKeyTiles>>(sweep, stream); });
 }
 
 }  // namespace chunkwise::kernels::retention::hopper

@@ -1,0 +1,88 @@
+// The skeleton of every sweep on the portable rung. A block is one warpgroup, which plays all the
+// roles in turn. With two stages, the next chunk loads meanwhile: double buffering.
+#pragma once
+
+#include <concepts>
+
+#include "cuda/schedule/scheduler.cuh"
+#include "cuda/sweep/sweep.cuh"
+#include "cuda/tile/launch.cuh"
+
+namespace chunkwise::kernels::inline portable {
+
+/// What an operator supplies. The block derives from BlockAtWork, and its own fields are what it
+/// keeps in registers from chunk to chunk.
+template <class Block>
+concept SerialBlock = requires(Block block, Block::Memory& memory, int step) {
+  requires std::derived_from<typename Block::Sweep, CommonSweep>;
+  requires Scheduler<typename Block::Memory::Scheduler>;
+  { memory.schedule } -> std::same_as<typename Block::Memory::Scheduler::Shared&>;
+  requires Block::Memory::kStages == 1 || Block::Memory::kStages == 2;
+  block.start();            // Loads the state.
+  block.load_stage(step);   // Starts the loads of a chunk.
+  block.compute(step);      // Plays the roles, with a barrier between one and the next.
+  block.drain_stage(step);  // Stores the results that compute() left in the stage.
+  block.finish();           // Stores the state.
+};
+
+template <SerialBlock Block>
+struct Serial {
+  using Shared = Block::Memory;
+  using Scheduler = Shared::Scheduler;
+
+  static constexpr int kThreads = kGroup;
+  static constexpr int kBlocksPerSm = 2;  ///< Two blocks can each have 255 registers a thread.
+
+  Block::Sweep sweep;
+
+  CW_DEVICE void run(Shared& memory) const {
+    Scheduler scheduler(sweep, memory.schedule);
+    if (!scheduler.start()) return;
+    while (true) {
+      auto block = make_block<Block>(sweep, scheduler, memory);
+      block.start();
+      go_through_chunks(block);
+      block.finish();
+      if (!scheduler.next()) return;
+      sync_group();  // The last results have left their stage.
+    }
+  }
+
+  CW_DEVICE static void go_through_chunks(Block& block) {
+    constexpr int kAhead = Shared::kStages - 1;
+    const int steps = block.steps();
+    if (kAhead > 0 && steps > 0) block.load_stage(0);
+    for (int step = 0; step < steps; ++step) {
+      wait_for_loads();  // The chunk before has also left its stage.
+      if (step + kAhead < steps) block.load_stage(step + kAhead);
+      if constexpr (kAhead == 0) wait_for_loads();
+      block.compute(step);
+      sync_group();  // All results are in the stage.
+      block.drain_stage(step);
+    }
+  }
+};
+
+template <SerialBlock Block>
+void launch_block(const typename Block::Sweep& sweep, void* stream) {
+  using Kernel = Serial<Block>;
+  launch(Kernel{sweep}, Kernel::Scheduler::prepare(sweep, Kernel::kBlocksPerSm, stream), stream);
+}
+
+/// Reads a few numbers for each step. Such a read takes about as long as a chunk, so the four warps
+/// read for four steps at once, and each keeps its numbers until their step comes.
+template <class Numbers>
+class ReadAhead {
+ public:
+  /// One warp calls use(read(step)).
+  template <class Read, class Use>
+  CW_DEVICE void at(int step, int steps, const Read& read, const Use& use) {
+    if (step % 4 == 0 && step + warp_in_group() < steps) own_ = read(step + warp_in_group());
+    if (step % 4 == warp_in_group()) use(own_);
+  }
+
+ private:
+  Numbers own_{};
+};
+
+}  // namespace chunkwise::kernels::inline portable

@@ -11,8 +11,8 @@ endif()
 
 set(harness ${PROJECT_SOURCE_DIR}/harness)
 file(GLOB reader CONFIGURE_DEPENDS ${harness}/files/*.cpp)
-add_executable(chunkwise_fuzz main.cpp ${reader} ${harness}/case.cpp ${harness}/case_file.cpp
-                              ${harness}/tensor.cpp ${harness}/text.cpp)
+add_executable(chunkwise_fuzz main.cpp ${reader} ${harness}/cases/case.cpp
+                              ${harness}/support/tensor.cpp ${harness}/support/text.cpp)
 target_compile_options(chunkwise_fuzz PRIVATE -O0 ${sanitizers})
 target_compile_definitions(chunkwise_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_link_options(chunkwise_fuzz PRIVATE ${sanitizers})

@@ -89,9 +89,10 @@ struct Gather {
   CW_DEVICE Eight through_norm(const Eight& dy, const Eight& x) const {
     const float r = inverse_norm(dot(x, x));
     const float along = r * r * dot(x, dy);
+    const float factor = parts.is_fp16() ? 1.0f : r;
     Eight dx;
 #pragma unroll
-    for (int i = 0; i < kPiece; ++i) dx.x[i] = r * (dy.x[i] - along * x.x[i]);
+    for (int i = 0; i < kPiece; ++i) dx.x[i] = factor * (dy.x[i] - along * x.x[i]);
     return dx;
   }
 

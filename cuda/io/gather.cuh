@@ -23,7 +23,8 @@ bool is_aligned(const Tokens& tensor);
 /// With equal head counts that is a copy. Types and widths may differ; missing columns are zero.
 ///
 /// If `raw` has data, the sum is the gradient of raw's normalized rows, and the result is the
-/// gradient of raw itself. (D15)
+/// gradient of raw itself. (D15) Parts in float16 must already be multiplied by r. Without it they
+/// could underflow where the result does not.
 void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream);
 
 void copy_states(const States& to, const States& from, std::int64_t count, std::int64_t heads,

@@ -9,7 +9,7 @@
 
 #include "cuda/runtime/call.cuh"
 #include "cuda/sweep/sweep.cuh"
-#include "cuda/tile/shared.cuh"
+#include "cuda/tile/range.cuh"
 
 namespace chunkwise::kernels::inline CW_RUNG {
 
@@ -23,14 +23,18 @@ struct Checkpoints {
   std::int64_t heads = 0;
   std::int64_t slice_bytes = 0;  ///< Of one block's part of a state.
   std::int64_t head_bytes = 0;   ///< Of the factors and all slices.
+  Table<float> units{};          ///< In float16: the SharedUnit of each block's part of a state.
 
   /// Room for every chunk of the call.
   static Checkpoints take(Arena& arena, const CommonCall& call, BlockShape block) {
     const std::int64_t heads = call.shape.HV;
     const std::int64_t slice_bytes = kImageBytes * block.key_tiles * block.value_tiles;
-    const std::int64_t head_bytes = kFactorBytes + block.value_slices(call.shape.V) * slice_bytes;
-    auto* const data = arena.take<std::byte>(call.sequences.chunk_numbers() * heads * head_bytes);
-    return {data, heads, slice_bytes, head_bytes};
+    const std::int64_t chunks = call.sequences.chunk_numbers();
+    const int slices = block.value_slices(call.shape.V);
+    const std::int64_t head_bytes = kFactorBytes + slices * slice_bytes;
+    auto* const data = arena.take<std::byte>(chunks * heads * head_bytes);
+    return {data, heads, slice_bytes, head_bytes,
+            arena.take_table<float>(heads, chunks, call.q.dtype == DType::float16 ? slices : 0)};
   }
 
   CW_DEVICE std::byte* factors(const Work& work, int chunk) const {
@@ -40,6 +44,21 @@ struct Checkpoints {
   /// The block's tiles of S', as [value tile][key tile].
   CW_DEVICE std::byte* state(const Work& work, int chunk) const {
     return factors(work, chunk) + kFactorBytes + work.slice * slice_bytes;
+  }
+
+  /// The unit of those tiles. Every carrier calls keep_unit(), and one thread writes it.
+  template <class T>
+  CW_DEVICE void keep_unit(const Work& work, int chunk, float unit) const {
+    if (kNeedsUnits<T> && thread_index() == 0) *unit_at(work, chunk) = unit;
+  }
+
+  template <class T>
+  CW_DEVICE float unit(const Work& work, int chunk) const {
+    return kNeedsUnits<T> ? *unit_at(work, chunk) : 1.0f;
+  }
+
+  CW_DEVICE float* unit_at(const Work& work, int chunk) const {
+    return units.at(work.head, work.segment.first_chunk + chunk) + work.slice;
   }
 };
 

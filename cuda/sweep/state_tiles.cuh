@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cuda/io/tensors.cuh"
-#include "cuda/tile/products.cuh"
+#include "cuda/tile/range.cuh"
 
 namespace chunkwise::kernels::inline CW_RUNG {
 
@@ -63,15 +63,28 @@ CW_DEVICE void load_identity(Accumulator (&S)[kCount], StateWindow window) {
   }
 }
 
-/// sum = (Q S)'. There are registers for two rounded tiles at a time, or for one beside a state of
-/// four.
+/// sum = (Q S)', where tile p of Q is in units of unit_of_Q(p). There are registers for two rounded
+/// tiles of S at a time, or for one beside a state of four.
 template <class T, int kCount>
-CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount], const auto& Q) {
+CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount], const auto& Q,
+                          const auto& unit_of_Q) {
+  Pair units{1, 1};  // Of the rounded copy of S, for each value channel.
+  if constexpr (kNeedsUnits<T>) {
+    Pair max_abs{};
+    unrolled<kCount>([&](int p) { max_abs = max_of(max_abs, unit_of_Q(p) * own_max_abs(S[p])); });
+    units = top_unit(row_max_abs(max_abs));
+  }
 #pragma unroll
   for (int p = 0; p < kCount; ++p) {
-    multiply(sum, narrow<T>(S[p]), transposed(Q[p]), p > 0);
+    multiply(sum, narrow<T>((unit_of_Q(p) * per(units)) * S[p]), transposed(Q[p]), /*add=*/p > 0);
     if (kCount > 3 || p % 2 == 1 || p + 1 == kCount) wait_for(sum);
   }
+  sum = units * sum;
+}
+
+template <class T, int kCount>
+CW_DEVICE void read_state(Accumulator& sum, const Accumulator (&S)[kCount], const auto& Q) {
+  read_state<T>(sum, S, Q, [](int /*p*/) { return 1.0f; });
 }
 
 }  // namespace chunkwise::kernels::inline CW_RUNG

@@ -13,10 +13,10 @@ namespace chunkwise::tile {
 inline constexpr float kSmallestUnit = 0x1p-120f;
 inline constexpr float kLargestUnit = 0x1p120f;
 
-/// The unit in which a magnitude of `peak` is from 1 to 2.
-CW_DEVICE float unit_of(float peak) {
+/// The unit in which a magnitude of `max_abs` is from 1 to 2.
+CW_DEVICE float unit_of(float max_abs) {
   constexpr std::uint32_t kExponent = 0x7f800000;
-  return float_from_bits(bits_of(std::fmin(std::fmax(peak, kSmallestUnit), kLargestUnit)) &
+  return float_from_bits(bits_of(std::fmin(std::fmax(max_abs, kSmallestUnit), kLargestUnit)) &
                          kExponent);
 }
 
@@ -25,7 +25,7 @@ CW_DEVICE float per(float unit) { return float_from_bits(0x7f000000 - bits_of(un
 
 // A Pair below has one number for each of a thread's two rows of a tile.
 
-CW_DEVICE Pair unit_of(Pair peaks) { return {unit_of(peaks.first), unit_of(peaks.second)}; }
+CW_DEVICE Pair unit_of(Pair max_abs) { return {unit_of(max_abs.first), unit_of(max_abs.second)}; }
 CW_DEVICE Pair per(Pair units) { return {per(units.first), per(units.second)}; }
 
 CW_DEVICE Pair operator*(Pair a, Pair b) { return {a.first * b.first, a.second * b.second}; }
@@ -45,36 +45,36 @@ CW_DEVICE void store_own_rows(Vector& numbers, Pair own) {
 /// The largest magnitudes among this thread's own elements, and `others`. NaN is passed over.
 CW_DEVICE Pair own_max_abs(const Accumulator& tile, Pair others = {}) {
   for_each_element([&](int i) {
-    float& peak = i / 2 % 2 == 0 ? others.first : others.second;
-    peak = std::fmax(peak, std::abs(tile.x[i]));
+    float& max_abs = i / 2 % 2 == 0 ? others.first : others.second;
+    max_abs = std::fmax(max_abs, std::abs(tile.x[i]));
   });
   return others;
 }
 
 template <int kCount>
 CW_DEVICE Pair own_max_abs(const Accumulator (&tiles)[kCount]) {
-  Pair peaks{};
-  unrolled<kCount>([&](int c) { peaks = own_max_abs(tiles[c], peaks); });
-  return peaks;
+  Pair max_abs{};
+  unrolled<kCount>([&](int c) { max_abs = own_max_abs(tiles[c], max_abs); });
+  return max_abs;
 }
 
-/// From each thread's own peaks to those of its whole rows, which four lanes share.
+/// From each thread's own largest magnitudes to those of its whole rows, which four lanes share.
 CW_DEVICE Pair row_max_abs(Pair own) {
   return {max_of_lanes<4>(own.first), max_of_lanes<4>(own.second)};
 }
 
-/// Where the four warps of a warpgroup compare their peaks, in shared memory.
+/// Where the four warps of a warpgroup compare their largest magnitudes, in shared memory.
 struct alignas(16) WarpMaxAbs {
   float of_warp[4];
 };
 
-/// The largest of a warpgroup's peaks. The group must synchronize before `shared` is used again.
+/// The largest magnitude in a warpgroup. The group must synchronize before `shared` is used again.
 CW_DEVICE float group_max_abs(Pair own, WarpMaxAbs& shared) {
-  float peak = max_of_lanes(std::fmax(own.first, own.second));
-  if (lane() == 0) shared.of_warp[warp_in_group()] = peak;
+  float max_abs = max_of_lanes(std::fmax(own.first, own.second));
+  if (lane() == 0) shared.of_warp[warp_in_group()] = max_abs;
   sync_group();  // All four are there.
-  for (const float other : shared.of_warp) peak = std::fmax(peak, other);
-  return peak;
+  for (const float other : shared.of_warp) max_abs = std::fmax(max_abs, other);
+  return max_abs;
 }
 
 }  // namespace chunkwise::tile

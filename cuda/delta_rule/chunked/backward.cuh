@@ -7,10 +7,12 @@
 //     values    U, Z, dV: value by token     by value tile, transposed as in the forward pass
 //     keys      dQ, dK: token by key         by key tile
 //
-// The labels are those of docs/delta-rule.md.
+// The labels are those of docs/delta-rule.md. In float16 each operand also has units, which
+// tile/range.cuh explains; in bfloat16 they are all 1, and compile to nothing.
 #pragma once
 
 #include "cuda/delta_rule/chunked/gates.cuh"
+#include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
@@ -18,6 +20,14 @@ namespace chunkwise::kernels::delta_rule::CW_RUNG {
 /// The two score tiles. The queries' side has P and then dP; the keys' side has A and then M.
 constexpr int kQuerySide = 0;
 constexpr int kKeySide = 1;
+
+/// The units of the tiles that the workers put in shared memory. Each changes when its tiles do.
+template <class T, int kWorkers, int kValueTiles>
+struct BackwardUnits {
+  SharedUnit<T, kWorkers> E;
+  SharedUnit<T> scores[2];
+  SharedUnit<T, kValueTiles> U, dV;
+};
 
 /// One tile of dQ, and the same tile of dK.
 struct KeyGradients {
@@ -40,6 +50,7 @@ struct Worker {
   Memory& memory;
   int index;                 ///< Which worker.
   Accumulator E[kOwnTiles];  ///< Transposed: value_tile(), from first_key_tile() on.
+  float S_unit = 1;          ///< Of the present chunk's checkpoint.
 
   CW_DEVICE StateWindow window() const {
     return {work.slice * kValueTiles + value_tile(), first_key_tile()};
@@ -53,14 +64,19 @@ struct Worker {
       Accumulator scores;
       multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
       wait_for(scores);
-      store(memory.scores[side], narrow<T>(weigh(side, scores, gates)));
+      store(memory.scores[side], memory.units.scores[side].round(weigh(side, scores, gates)));
     }
   }
 
-  CW_DEVICE void publish_E() const {
+  /// The first part of a step, which needs none of its inputs.
+  CW_DEVICE void publish_E(int step) {
+    if constexpr (Memory::kGradients) {
+      S_unit = sweep.checkpoints.template unit<T>(work, work.segment.chunk_from_end(step));
+    }
+    const float unit = memory.units.E.choose(E, index);
 #pragma unroll
     for (int i = 0; i < kOwnTiles; ++i) {
-      store(memory.E[value_tile()][first_key_tile() + i], narrow<T>(E[i]));
+      store(memory.E[value_tile()][first_key_tile() + i], narrow<T>(per(unit) * E[i]));
     }
   }
 
@@ -75,6 +91,7 @@ struct Worker {
   CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S, const auto& inverse,
                                        const Gates& gates) const {
     auto& middle = memory.middle;
+    auto& units = memory.units;
     Accumulator X;  // The gradient of U.
     Accumulator KS;
     Accumulator Z;
@@ -82,29 +99,43 @@ struct Worker {
     memory.middle_pipeline.wait_full(step);
     if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
     wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
-    X = X * gates.f;
-    multiply_add(X, transposed(in.dO[index]), memory.scores[kQuerySide]);  // (D8)
+    X = units.E.get() * X * gates.f;
+    add_in_units<T>(X, units.scores[kQuerySide].get(), [&] {
+      multiply_add(X, transposed(in.dO[index]), memory.scores[kQuerySide]);  // (D8)
+    });
 
     if constexpr (Memory::kGradients) {
       Accumulator U;
       wait_for<1>(KS);
-      Accumulator R = widen(load(transposed(middle.V[index]))) - KS * gates.y;  // (D5)
-      const Operand<T> beta_R = narrow<T>(R * gates.beta);
-      unrolled<2>([&](int t) { multiply(U, beta_R, transposed(inverse[t]), t > 0); });
+      Accumulator R = widen(load(transposed(middle.V[index]))) - S_unit * KS * gates.y;  // (D5)
+      const RowsInUnits<T> beta_R(R * gates.beta);
+      unrolled<2>(
+          [&](int t) { multiply(U, beta_R.rounded, transposed(inverse[t]), /*add=*/t > 0); });
       wait_for(X, U);
-      const Operand<T> roundef_U = narrow<T>(U);
-      store(transposed(middle.V[index]), roundef_U);
-      start_solve(Z, narrow<T>(X), inverse);
-      // dbeta = rowsum(Z * R) + rowsum(dL * A) = rowsum(Z * (R - A U)). (D12)
-      multiply_add(R, roundef_U, transposed(memory.scores[kKeySide]));
+      const Operand<T> rounded_U = units.U.round(beta_R.units * U, index);
+      store(transposed(middle.V[index]), rounded_U);
+      if constexpr (kNeedsUnits<T>) subtract_A_U(R, rounded_U);
+      const RowsInUnits<T> rounded_X(X);
+      start_solve(Z, rounded_X.rounded, inverse);
+      if constexpr (!kNeedsUnits<T>) subtract_A_U(R, rounded_U);
       wait_for(Z, R);
+      Z = rounded_X.units * Z;
+      // dbeta = rowsum(Z * R) + rowsum(dL * A) = rowsum(Z * (R - A U)). (D12)
       memory.sums.dbeta[warp()].pairs[lane()] = warp_column_sums(Z * R);
     } else {
       wait_for(X);
-      start_solve(Z, narrow<T>(X), inverse);
+      const RowsInUnits<T> rounded_X(X);
+      start_solve(Z, rounded_X.rounded, inverse);
       wait_for(Z);
+      Z = rounded_X.units * Z;
     }
-    return narrow<T>(Z * gates.beta);  // (D8)
+    return units.dV.round(Z * gates.beta, index);  // (D8)
+  }
+
+  /// In float16 it waits, so it must then come before the solve is started, and not after.
+  CW_DEVICE void subtract_A_U(Accumulator& R, const Operand<T>& U) const {
+    add_in_units<T>(R, memory.units.U.get() * memory.units.scores[kKeySide].get(),
+                    [&] { multiply_add(R, U, transposed(memory.scores[kKeySide])); });
   }
 
   /// (D8)
@@ -120,22 +151,29 @@ struct Worker {
     for (int i = 0; i < kOwnTiles; ++i) {
       sum.add(E[i] * widen(load(S[value_tile()][first_key_tile() + i])));
     }
-    return sum.warp_total();
+    return S_unit * sum.warp_total();
   }
 
   /// (D13)
   CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates) {
-    const Operand<T> y_dO = narrow<T>(widen(load(transposed(in.dO[value_tile()]))) * gates.scale_y);
-    const Operand<T> minus_y_dV =
-        narrow<T>(-1.0f * (widen(load(transposed(memory.middle.dV[value_tile()]))) * gates.y));
+    const auto values = [&](const auto& tiles) {
+      return widen(load(transposed(tiles[value_tile()])));
+    };
+    const auto y_dO = addend<T>(values(in.dO) * gates.scale_y);
+    const auto minus_y_dV =
+        addend<T>(-memory.units.dV.get() * (values(memory.middle.dV) * gates.y));
     const float y_last = gates.y_last();
 #pragma unroll
     for (int i = 0; i < kOwnTiles; ++i) E[i] = y_last * E[i];
-#pragma unroll
-    for (int i = 0; i < kOwnTiles; ++i) {
-      multiply_add(E[i], y_dO, in.Q[first_key_tile() + i]);
-      multiply_add(E[i], minus_y_dV, in.K[first_key_tile() + i]);
-    }
+    start_adding_to_E(y_dO, in.Q);
+    start_adding_to_E(minus_y_dV, in.K);
+  }
+
+  CW_DEVICE void start_adding_to_E(const RowsInUnits<T>& values, const auto& keys) {
+    add_in_units<T>(E, values.units, [&] {
+      unrolled<kOwnTiles>(
+          [&](int i) { multiply_add(E[i], values.rounded, keys[first_key_tile() + i]); });
+    });
   }
 
   /// D * dP from dO U', or M from dV U'. (D9)
@@ -145,11 +183,13 @@ struct Worker {
     Accumulator gradient;
     multiply_rows(gradient, side == kQuerySide ? in.dO : middle.dV, middle.V);
     wait_for(gradient);
-    gradient = weigh(side, gradient, gates);
-    store(memory.scores[side], narrow<T>(gradient));
+    auto& units = memory.units;
+    const float unit = units.U.get() * (side == kQuerySide ? 1.0f : units.dV.get());
+    gradient = weigh(side, unit * gradient, gates);
+    store(memory.scores[side], units.scores[side].round(gradient));
     if (!sweep.gated()) return;
 
-    // The scores again, in float32: under a strong gate the 16-bit ones may have underflowed.
+    // The scores again, in float32, since their tile has been overwritten.
     Accumulator scores;
     multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
     wait_for(scores);
@@ -171,9 +211,10 @@ struct Worker {
     through_state(dK, middle.V, memory.E, p);
     through_state(dV_S, middle.dV, S, p);
     wait_for(dQ, dK, dV_S);
-    dQ = gates.scale_y * dQ;
-    dK = gates.f * dK;
-    dV_S = gates.y * dV_S;
+    const auto& units = memory.units;
+    dQ = gates.scale_y * (S_unit * dQ);
+    dK = gates.f * (units.U.get() * units.E.get() * dK);
+    dV_S = gates.y * (units.dV.get() * S_unit * dV_S);
     if (sweep.gated()) {  // (D14)
       const Accumulator K = widen(load(in.K[p]));
       terms.after_token.add(K * dK);
@@ -181,17 +222,32 @@ struct Worker {
       terms.from_token.add(widen(load(in.Q[p])) * dQ);
       if (last) store_gate_terms(memory.sums, terms, index);
     }
-    if (last)
-      memory.middle_pipeline.release(step);  // The producer may now store dV and overwrite S.
-
-    const auto& [dP, M] = memory.scores;
     dK = dK - dV_S;
-    multiply_add(dQ, dP, in.K[p]);              // (D10)
-    multiply_add(dK, transposed(dP), in.Q[p]);  // (D11)
-    multiply_add(dK, M, in.K[p]);
-    multiply_add(dK, transposed(M), in.K[p]);
+    if (last) {
+      if constexpr (kNeedsUnits<T>) take_unit_out_of_dV();
+      memory.middle_pipeline.release(step);  // The producer may now store dV and overwrite S.
+    }
+
+    const SharedTile<T>& dP = memory.scores[kQuerySide];
+    const SharedTile<T>& M = memory.scores[kKeySide];
+    const float dP_unit = units.scores[kQuerySide].get();
+    add_in_units<T>(dQ, dP_unit, [&] { multiply_add(dQ, dP, in.K[p]); });              // (D10)
+    add_in_units<T>(dK, dP_unit, [&] { multiply_add(dK, transposed(dP), in.Q[p]); });  // (D11)
+    add_in_units<T>(dK, units.scores[kKeySide].get(), [&] {
+      multiply_add(dK, M, in.K[p]);
+      multiply_add(dK, transposed(M), in.K[p]);
+    });
     wait_for(dQ, dK);
     return {dQ, dK};
+  }
+
+  /// dV has served as an operand, and now becomes the result.
+  CW_DEVICE void take_unit_out_of_dV() const {
+    sync_first_groups<kWorkers>();  // No product still reads it.
+    if (index >= kValueTiles) return;
+    SharedTile<T>& dV = memory.middle.dV[index];
+    store(dV, narrow<T>(memory.units.dV.get() * widen(load(dV))));
+    fence_async();
   }
 
   /// Overwrites tiles of Q and K with their gradients. No worker may still be reading those tiles.
@@ -205,7 +261,7 @@ struct Worker {
   CW_DEVICE static void through_state(Accumulator& sum, const SharedTile<T> (&values)[kValueTiles],
                                       const auto& state, int p) {
 #pragma unroll
-    for (int w = 0; w < kValueTiles; ++w) multiply(sum, values[w], state[w][p], w > 0);
+    for (int w = 0; w < kValueTiles; ++w) multiply(sum, values[w], state[w][p], /*add=*/w > 0);
   }
 
   CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }

@@ -6,13 +6,16 @@
 // The solver does all that does not depend on the state. Each carrier keeps 64 value channels of
 // the state in its registers from the first chunk to the last. Carriers compute every product
 // transposed, with tokens as columns, so that each result is already the left operand of the next.
-// The labels are those of docs/delta-rule.md.
+// The labels are those of docs/delta-rule.md. In float16 each operand also has units, which
+// tile/range.cuh explains; in bfloat16 they are all 1, and compile to nothing.
 #pragma once
+
+#include <array>
 
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/tile/inverse.cuh"
+#include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
-#include "cuda/tile/units.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 
@@ -35,6 +38,13 @@ template <class T>
 union CompactFactors {
   SharedTile<T> inverse[2];
   SharedTile<T> P;
+};
+
+/// The units that the roles share, in float16.
+template <class T, int kScoreSlots, int kCarriers>
+struct ForwardUnits {
+  std::array<Vector, kScoreSlots> P;
+  SharedUnit<T, kCarriers> S[2];  ///< For even and odd chunks, so that no other barrier is needed.
 };
 
 template <class Memory>
@@ -89,8 +99,10 @@ struct Solver {
   }
 
   CW_DEVICE void store_scores(int chunk, const Accumulator& P) const {
-    store(memory.factors[memory.factor_pipeline.slot(chunk)].P,
-          narrow<T>(lower(query_scales(chunk) * P)));
+    const int slot = memory.factor_pipeline.slot(chunk);
+    const auto scores = addend<T>(lower(query_scales(chunk) * P));
+    store(memory.factors[slot].P, scores.rounded);
+    scores.store_units(memory.units.P[slot]);
   }
 
   CW_DEVICE void scale_outputs(int chunk, Gates& gates) const {
@@ -120,6 +132,9 @@ struct Carrier {
   using T = Memory::T;
   static constexpr int kKeyTiles = Memory::kKeyTiles;
 
+  /// O is stored while the state is updated, unless there are too few registers for both.
+  static constexpr bool kOutputFirst = kNeedsUnits<T> || kKeyTiles == 4;
+
   const ForwardSweep& sweep;
   const Work& work;
   Memory& memory;
@@ -133,31 +148,35 @@ struct Carrier {
   CW_DEVICE void step(int chunk, const auto& keeper, const auto& meanwhile, const auto& solved) {
     auto& in = memory.stages[memory.input_pipeline.slot(chunk)];
     const Gates& gates = memory.gates_of(chunk);
-    const auto& factors = memory.factors[memory.factor_pipeline.slot(chunk)];
+    const int slot = memory.factor_pipeline.slot(chunk);
+    const auto& factors = memory.factors[slot];
     Accumulator KS;
     Accumulator U;
     Accumulator O;
 
     memory.input_pipeline.wait_full(chunk);
-    read_state(KS, O, in, keeper);
+    read_state(chunk, KS, O, in, keeper);
     const Accumulator R = widen(load(transposed(in.V[tile]))) - KS * gates.y;  // (D5)
-    const Operand<T> beta_R = narrow<T>(R * gates.beta);
+    const RowsInUnits<T> beta_R(R * gates.beta);
 
     meanwhile();
     memory.factor_pipeline.wait_full(chunk);
-    multiply(U, beta_R, transposed(factors.inverse[0]));  // (D5)
-    multiply_add(U, beta_R, transposed(factors.inverse[1]));
+    multiply(U, beta_R.rounded, transposed(factors.inverse[0]));  // (D5)
+    multiply_add(U, beta_R.rounded, transposed(factors.inverse[1]));
     if constexpr (Memory::kOutputs) O = O * gates.scale_y;
     if (sweep.gated()) decay_state(gates);
     wait_for(U);
+    U = beta_R.units * U;
     solved();
 
-    if constexpr (Memory::kOutputs) multiply_add(O, narrow<T>(U), transposed(factors.P));  // (D6)
+    if constexpr (Memory::kOutputs) {
+      const auto rounded_U = addend<T>(U);
+      add_scored(O, rounded_U.rounded, factors.P, memory.units.P[slot], rounded_U.units);  // (D6)
+    }
     if (sweep.gated()) U = U * gates.f;
-    // Two terms, or the corrections of a token that repeats would cancel, and S never settle.
-    const Operand<T> f_U[] = {narrow<T>(U), narrow_rest<T>(U)};
-    unrolled<2>([&](int t) { multiply_add(S, f_U[t], in.K); });  // (D7)
-    if constexpr (Memory::kOutputs) write_output(in.V[tile], O);
+    if constexpr (Memory::kOutputs && kOutputFirst) write_output(in.V[tile], O);
+    start_update(U, in.K);  // (D7)
+    if constexpr (Memory::kOutputs && !kOutputFirst) write_output(in.V[tile], O);
     memory.factor_pipeline.release(chunk);
     wait_for(S);
     memory.input_pipeline.release(chunk);  // The producer may now store O and overwrite K.
@@ -170,29 +189,45 @@ struct Carrier {
                 part().template window<kKeyTiles>());
   }
 
+  /// S += f_U K. It takes two terms of f_U, or the corrections of a token that repeats would
+  /// cancel, and S would never settle.
+  CW_DEVICE void start_update(const Accumulator& f_U, const SharedTile<T> (&K)[kKeyTiles]) {
+    const auto first = addend<T>(f_U);
+    const Operand<T> terms[] = {first.rounded, first.rest_of(f_U)};
+    add_in_units<T>(S, first.units, [&] {
+      multiply_add(S, terms[0], K);
+      if constexpr (kKeyTiles == 4) wait_for(S);  // Or ptxas 13.5 serializes every product.
+      multiply_add(S, terms[1], K);
+    });
+  }
+
   /// K S and Q S. The state goes to the tensor cores in 16 bits, at most two tiles at a time.
-  CW_DEVICE void read_state(Accumulator& KS, Accumulator& QS, const auto& in,
+  CW_DEVICE void read_state(int chunk, Accumulator& KS, Accumulator& QS, const auto& in,
                             const auto& keeper) const {
     constexpr int kAtOnce = kKeyTiles == 1 ? 1 : 2;
     const bool keep = sweep.checkpoints.data != nullptr;
+    const float unit = memory.units.S[chunk % 2].choose(S, tile);
+    if (keep) sweep.checkpoints.template keep_unit<T>(work, chunk, unit);
 #pragma unroll
     for (int first = 0; first < kKeyTiles; first += kAtOnce) {
       Operand<T> rounded[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) rounded[i] = narrow<T>(S[first + i]);
+      for (int i = 0; i < kAtOnce; ++i) rounded[i] = narrow<T>(per(unit) * S[first + i]);
 #pragma unroll
       for (int p = first; p < first + kAtOnce; ++p) {
-        multiply(KS, rounded[p - first], transposed(in.K[p]), p > 0);
+        multiply(KS, rounded[p - first], transposed(in.K[p]), /*add=*/p > 0);
         if constexpr (Memory::kOutputs)
-          multiply(QS, rounded[p - first], transposed(in.Q[p]), p > 0);
-        if (keep) keeper.take(p, rounded[p - first]);
+          multiply(QS, rounded[p - first], transposed(in.Q[p]), /*add=*/p > 0);
       }
+      if (keep) unrolled<kAtOnce>([&](int i) { keeper.take(first + i, rounded[i]); });
       if constexpr (Memory::kOutputs) {
         wait_for(KS, QS);
       } else {
         wait_for(KS);
       }
     }
+    KS = unit * KS;
+    if constexpr (Memory::kOutputs) QS = unit * QS;
   }
 
   CW_DEVICE void decay_state(const Gates& gates) {
@@ -202,7 +237,7 @@ struct Carrier {
   }
 
   CW_DEVICE static void write_output(SharedTile<T>& place, Accumulator& O) {
-    wait_for<2 * kKeyTiles>(O);  // The products that update the state go on running.
+    wait_for<kOutputFirst ? 0 : 2 * kKeyTiles>(O);  // Any products that update the state run on.
     store(transposed(place), narrow<T>(O));
     fence_async();
   }

@@ -31,7 +31,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     load_state(worker.E, sweep.first_state(work), worker.window());
     const int steps = this->steps();
     for (int step = 0; step < steps; ++step) {
-      worker.publish_E();
+      worker.publish_E(step);
       if (Memory::kWorkersNormalize && sweep.normalize) {
         memory.input_pipeline.while_raw(step, [&](int slot) {
           auto& in = memory.stages[slot];
@@ -74,6 +74,10 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
         if (finishes_norms(Memory::kKeyTiles) && sweep.normalize) {
           through_norms(d, step, worker.index);
         } else {
+          if (kNeedsUnits<typename Memory::T> && sweep.normalize) {
+            const Norms& r = memory.inverse_norms[memory.input_pipeline.slot(step)];
+            d = {r.q * d.Q, r.k * d.K};  // See gather().
+          }
           // No worker still reads these tiles of Q and K, nor after the last tile dP, M or E.
           sync_first_groups<Memory::kWorkers>();
         }

@@ -19,7 +19,7 @@ struct ForwardBudget {
 
 /// A sweep without outputs has no P, and so has room for more of the rest.
 constexpr ForwardBudget forward_budget(int key_tiles, bool outputs) {
-  if (key_tiles == 1 && outputs) return {168, 136, 4, 4, 1};
+  if (key_tiles == 1 && outputs) return {176, 136, 4, 4, 1};
   if (key_tiles == 1) return {168, 136, 6, 4, 1};
   if (key_tiles == 2) return {192, 72, 3, 2, outputs ? 1 : 2};
   return {256, 112, 2, 2, outputs ? 2 : 4};
@@ -67,6 +67,7 @@ struct ForwardMemory {
   Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< For the StateKeeper.
   Gates gates[kStages];
   Norms inverse_norms[kStages];
+  ForwardUnits<T, kOutputs ? kFactorSlots : 0, kCarriers> units;
   InputPipeline<kStages> input_pipeline;
   Pipeline<kFactorSlots> factor_pipeline;
   Pipeline<kFactorSlots> finisher_pipeline;  ///< Its items are free when `factor_pipeline`'s are.

@@ -49,6 +49,7 @@ struct Memory {
   Tile E[1][kKeyTiles];
   Tile scores[2];
   Gates gates;
+  BackwardUnits<T, 1, 1> units;
   Sums sums;
   SerialPipeline<1> middle_pipeline;
   Scheduler::Shared schedule;
@@ -69,6 +70,8 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
 
   Preparer preparer{sweep, work};
   Worker<Memory> worker{sweep, work, memory, /*index=*/0, {}};
+  float own_r =
+      1;  ///< The inverse norm of one row: of K in the first two warps, and of Q in the rest.
 
   CW_DEVICE void start() { load_state(worker.E, sweep.first_state(work), worker.window()); }
   CW_DEVICE void finish() const { store_state(sweep.last_state(work), worker.E, worker.window()); }
@@ -76,8 +79,9 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
   CW_DEVICE void compute(int step) {
     auto&& in = inputs(step);
     preparer.step(step, memory.gates, [&] {
-      normalize_rows(in.K, /*half=*/0);
-      normalize_rows(in.Q, /*half=*/1);
+      const float r_k = normalize_rows(in.K, /*half=*/0);
+      const float r_q = normalize_rows(in.Q, /*half=*/1);
+      own_r = thread_index() < kTile ? r_k : r_q;
     });
     backward_step(step, in, memory.gates);
   }
@@ -85,7 +89,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
   CW_DEVICE void backward_step(int step, auto& in, const Gates& gates) {
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
-    worker.publish_E();
+    worker.publish_E(step);
     worker.publish_scores(in, gates);
     sync_group();  // P, A and E are complete.
     const Operand<T> dV = worker.value_gradients(step, in, S, inverse, gates);
@@ -100,8 +104,18 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
       sync_group();  // U and dV are complete.
       unrolled<2>([&](int side) { worker.score_gradient(side, in, gates, terms); });
       sync_group();  // dP and M are complete.
+      // In float16 the gradients leave multiplied by r: see gather(). There is no room for r, so it
+      // overwrites two of the gates, which are no longer needed.
+      const bool scales = kNeedsUnits<T> && sweep.normalize;
+      Vector& r_k = memory.gates.beta;
+      Vector& r_q = memory.gates.G;
+      if (scales) {
+        (thread_index() < kTile ? r_k : r_q)[thread_index() % kTile] = own_r;
+        sync_group();
+      }
       unrolled<Memory::kKeyTiles>([&](int p) {
-        const KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
+        KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
+        if (scales) d = {r_q * d.Q, r_k * d.K};
         sync_group();  // No warp still reads these tiles of Q and K.
         worker.hand_over(d, p, in);
         if constexpr (Memory::kPagesKeys) {

@@ -24,6 +24,7 @@ struct Memory {
   std::conditional_t<kScoresLate, CompactFactors<T>, Factors<T>> factors[1];
   Gates gates;
   Norms inverse_norms;
+  ForwardUnits<T, 1, 1> units;
   InputPipeline<kStages> input_pipeline;
   SerialPipeline<1> factor_pipeline;
   Scheduler::Shared schedule;

@@ -62,9 +62,10 @@ struct ChunkSource {
 template <class T, int kCount>
 using PagedChunk = Paged<T, kCount, ChunkSource>;
 
-/// From now on the chunk's rows come normalized. One half of the warpgroup does that.
+/// From now on the chunk's rows come normalized. One half of the warpgroup does that, a row for
+/// each thread, and gets that row's r.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
+CW_DEVICE float normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
 #pragma unroll 1
   for (int p = 0; p < kCount; ++p) {
     chunk[p];
@@ -72,12 +73,13 @@ CW_DEVICE void normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
   }
   chunk.source.normalizers = half;
   chunk.held = -1;
+  return inverse_norm(chunk.source.squares);
 }
 
 /// The same for a chunk that is all there.
 template <class T, int kCount>
-CW_DEVICE void normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
-  if (thread_index() / kTile == half) normalize_row(chunk, thread_index() % kTile);
+CW_DEVICE float normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
+  return thread_index() / kTile == half ? normalize_row(chunk, thread_index() % kTile) : 1.0f;
 }
 
 }  // namespace chunkwise::kernels::inline portable

@@ -87,13 +87,23 @@ Launches backward(const Call& call, Arenas& arenas) {
   const Tokens& v = aligned.vectors.v.tensor();
   const Tokens U = take_tokens(workspace, v, v.heads, v.width, v.dtype);
   const Tokens Z = take_tokens(workspace, v, v.heads, v.width, v.dtype);
+  const TileUnits U_units = TileUnits::take(workspace, call);
+  const TileUnits Z_units = TileUnits::take(workspace, call);
   const Driver forwards = driver_for(call, workspace);
   const Driver backwards = driver_for(call, workspace);
 
   return [=](void* stream) {
     const Call usable = aligned.begin(call, stream);
+    const auto units_of = [&](const Tokens& tensor) {
+      if (tensor.data == U.data) return U_units;
+      return tensor.data == Z.data ? Z_units : TileUnits{};
+    };
     const auto sweep = [&](const SweepTensors& t) {
-      return sweep_of(t.direction.backwards() ? backwards : forwards, t);
+      ChunkedSweep chunked = sweep_of(t.direction.backwards() ? backwards : forwards, t);
+      chunked.query_units = units_of(t.query);
+      chunked.b_units = units_of(t.b);
+      chunked.u_units = units_of(t.u);
+      return chunked;
     };
     for (const auto& t : solving_sweeps(usable, U, Z)) Driver::run(sweep(t), stream);  // (I13)
     // These carry the same two states, so they start from the same links.

@@ -26,6 +26,24 @@ struct Scaling {
   }
 };
 
+/// In float16, U and Z go from sweep to sweep with a unit for each tile: see tile/range.cuh. The
+/// caller's tensors have none.
+struct TileUnits {
+  Table<float> table{};
+
+  static TileUnits take(Arena& arena, const Call& call) {
+    const auto tiles = call.v.dtype == DType::float16 ? divide_up(call.shape.V, kTile) : 0;
+    return {arena.take_table<float>(call.shape.H, call.sequences.chunk_numbers(),
+                                    static_cast<int>(tiles))};
+  }
+
+  /// Null for a tile that has none.
+  CW_DEVICE float* find(const Work& work, int chunk, int tile) const {
+    return tile < table.size ? table.at(work.head, work.segment.first_chunk + chunk) + tile
+                             : nullptr;
+  }
+};
+
 /// The sweep of call.cuh.
 struct ChunkedSweep : CommonSweep {
   TileLoader query, key, value, a, b, u;
@@ -34,8 +52,19 @@ struct ChunkedSweep : CommonSweep {
   Scaling scaling;
   bool writes_out;
   bool writes_u;
+  TileUnits query_units{}, b_units{};  ///< Read, in a sweep that does not solve.
+  TileUnits u_units{};                 ///< Written, with u.
 
   void drop_outputs() { writes_out = writes_u = false; }
+
+  /// The unit of tile p of the block's own part of a tensor of keys.
+  template <class T, int kKeyTiles>
+  CW_DEVICE float unit(const TileUnits& units, const Work& work, int step, int p) const {
+    if constexpr (!kNeedsUnits<T>) return 1;
+    const float* found =
+        units.find(work, chunk_at(work, step), work.slice % key_slices * kKeyTiles + p);
+    return found ? *found : 1.0f;
+  }
 };
 
 void launch_sweep(const ChunkedSweep& sweep, void* stream);

@@ -37,8 +37,8 @@ struct Memory {
   Stage<T, kKeyTiles, kCarriers> stages[kBudget.stages];
   Factors factors[2];
   OutputScores<T> shared_output;  ///< In a sweep that solves, there is room for only one chunk's.
-  WarpMaxAbs inverse_max_abs[2];
-  float inverse_unit[2];
+  FactorUnits<T> factor_units[2];
+  SharedUnit<T> U_units[kCarriers][2];  ///< For even and odd steps.
   Pipeline<kBudget.stages> input_pipeline;
   Pipeline<2> factor_pipeline;
   Scheduler::Shared schedule;
@@ -84,7 +84,7 @@ struct Block : BlockAtWork<ChunkedSweep, Memory> {
   }
 
   CW_DEVICE void play(Solvers /*role*/, int first_step) const {
-    const Solver<Memory> solver{sweep, memory};
+    const Solver<Memory> solver{sweep, work, memory};
     for (int step = first_step; step < steps(); step += Solvers::kGroups) {
       memory.input_pipeline.wait_full(step);
       memory.factor_pipeline.wait_free(step);

@@ -24,8 +24,8 @@ struct Memory {
 
   Stage<T, kPaged ? 1 : kKeyTiles, 1> stages[kStages];
   Factors factors;
-  WarpMaxAbs inverse_max_abs[1];
-  float inverse_unit[1];
+  FactorUnits<T> factor_units[1];
+  SharedUnit<T> U_units[kCarriers][2];  ///< For even and odd steps.
   SerialPipeline<kStages> input_pipeline;
   SerialPipeline<1> factor_pipeline;
   Scheduler::Shared schedule;
@@ -60,7 +60,7 @@ struct Block : BlockAtWork<ChunkedSweep, Memory> {
   CW_DEVICE TileProducer<Memory> producer() const { return {sweep, work, memory}; }
 
   CW_DEVICE void compute(int step) {
-    const Solver<Memory> solver{sweep, memory};
+    const Solver<Memory> solver{sweep, work, memory};
     auto&& in = inputs(step);
     if (sweep.direction.solves) solver.score_solve(step, in);
     sync_group();  // AK is complete.

@@ -47,6 +47,7 @@ struct Memory {
 
   Stage stages[kStages];
   Tile P[kScores];
+  Vector P_units[kScores];  ///< In float16: see tile/range.cuh.
   Weights of_full_chunk, of_last_chunk;
   float by_distance[2 * kTile];  ///< P's weight at row i and column j is entry 64 + i - j.
   Pipeline<kStages> input_pipeline;
@@ -93,19 +94,20 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
       start_update(S, load(transposed(in.V[tile])), in.K, weights);
       wait_for(S);
     } else {
-      go_through(step, S, in, in.V[tile], weights);
+      output_and_update(step, S, in, in.V[tile], weights);
     }
     memory.input_pipeline.release(step);  // The producer may now store O and overwrite K.
   }
 
-  CW_DEVICE void go_through(int step, Accumulator (&S)[kKeyTiles], const auto& in,
-                            SharedTile<T>& values, const Weights& weights) const {
+  CW_DEVICE void output_and_update(int step, Accumulator (&S)[kKeyTiles], const auto& in,
+                                   SharedTile<T>& values, const Weights& weights) const {
     Accumulator O;
     read_state<T>(O, S, in.Q);
     O = O * weights.read;
     Operand<T> V = load(transposed(values));
     memory.score_pipeline.wait_full(step);
-    multiply_add(O, V, transposed(memory.P[memory.score_pipeline.slot(step)]));  // (R5)
+    const int slot = memory.score_pipeline.slot(step);
+    add_scored(O, V, memory.P[slot], memory.P_units[slot]);  // (R5)
     wait_for(O);
     memory.score_pipeline.release(step);
     // Beside O and a state of four tiles, there are too few registers to keep V through a wgmma.
@@ -120,11 +122,10 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
   /// (R6)
   CW_DEVICE static void start_update(Accumulator (&S)[kKeyTiles], const Operand<T>& V,
                                      const SharedTile<T> (&K)[kKeyTiles], const Weights& weights) {
-    const Operand<T> written = narrow<T>(widen(V) * weights.write);
+    const auto written = addend<T>(widen(V) * weights.write);
 #pragma unroll
     for (int p = 0; p < kKeyTiles; ++p) S[p] = weights.whole * S[p];
-#pragma unroll
-    for (int p = 0; p < kKeyTiles; ++p) multiply_add(S[p], written, K[p]);
+    add_rounded(S, written, K);
   }
 
   CW_DEVICE void score(int step) const {
@@ -135,7 +136,10 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
     wait_for(P);
     const float* const weight = &memory.by_distance[kTile];
     P = P * make_tile([&](int i) { return weight[row_of(i) - column_of(i)]; });  // (R4)
-    store(memory.P[memory.score_pipeline.slot(step)], narrow<T>(P));
+    const auto scores = addend<T>(P);
+    const int slot = memory.score_pipeline.slot(step);
+    store(memory.P[slot], scores.rounded);
+    scores.store_units(memory.P_units[slot]);
     fence_async();
     memory.score_pipeline.fill(step);
   }
@@ -146,7 +150,7 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
     auto&& full = memory.input_pipeline.full_barrier(step);
     sweep.key.load(in.K, rows, work.head, key_slice() * kKeyTiles, full);
     if (!sweep.summarize) sweep.query.load(in.Q, rows, work.head, key_slice() * kKeyTiles, full);
-    wait_for_stores();  // O has left V's place.
+    wait_for_stores();  // The last O in this stage has been stored, so V may overwrite it.
     sweep.value.load(in.V, rows, work.head, first_value_tile(), full);
     memory.input_pipeline.fill(step);
   }

@@ -13,6 +13,8 @@ namespace chunkwise::tile {
 
 template <class Kernel>
 void launch(const Kernel& kernel, std::int64_t blocks, void* /*stream*/) {
+  static_assert(sizeof(typename Kernel::Shared) <=
+                (kHopper ? kHopperSharedBytes : kPortableSharedBytes));
   const auto shared = std::make_unique<typename Kernel::Shared>();
   for (int block = 0; block < blocks; ++block) {
     // All ones is a NaN in every type, so a read of what was never written spoils the result.

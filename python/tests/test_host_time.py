@@ -15,6 +15,10 @@ def empty(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
 empty.register_autograd(lambda ctx, do: (None, None, do))
 """
 
+# The calls that miss the target, by (op, T, training), with the microseconds of docs/python.md.
+# Such a call is an expected failure up to 1.2 times that, and a real failure beyond.
+KNOWN_MISSES = {("path", 256, False): 41, ("path", 256, True): 50}
+
 
 @on_each_device
 def test_the_first_call_takes_under_a_second(device):
@@ -61,6 +65,7 @@ def test_a_later_call_takes_at_most_30_microseconds(op, T, training, empty):
         f"\n{op}, {T=}, {training=}: {ours:.1f} us, which is {ours - baseline:.1f} more than an "
         f"empty operator's {baseline:.1f}"
     )
-    if op == "path" and T > 1 and ours - baseline > 30:
-        pytest.xfail(f"PaTH's chunked form makes six launches, and took {ours - baseline:.0f} us")
-    assert ours - baseline <= 30
+    extra = ours - baseline
+    if 30 < extra <= 1.2 * KNOWN_MISSES.get((op, T, training), 0):
+        pytest.xfail(f"PaTH's chunked form makes six launches, and took {extra:.0f} us")
+    assert extra <= 30

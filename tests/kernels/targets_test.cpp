@@ -103,6 +103,20 @@ void hold_to(const Limits& limits, const Case& c, const std::string& title, doub
 
 TEST_SUITE_BEGIN("targets");
 
+TEST_CASE("every operator has a target on ordinary inputs, for its output and each gradient") {
+  const std::vector<AccuracyTarget> targets = accuracy_targets();
+  for (const Operator& op : operators()) {
+    const auto target = std::ranges::find_if(targets, [&](const AccuracyTarget& row) {
+      return row.op == op.name && row.inputs == "ordinary";
+    });
+    REQUIRE_MESSAGE(bool{target != targets.end()}, op.name, " has no row in accuracy_targets()");
+    for (const TensorSpec& spec : results_of(generate(op, {}))) {
+      const auto limits = std::ranges::count(target->limits, spec.name, &Limits::value_type::first);
+      CHECK_MESSAGE(limits == 1, op.name, " needs one limit for ", spec.name);
+    }
+  }
+}
+
 TEST_CASE("in bfloat16 no error is over 1.25 times FLA's") {
   for (const Subject& s : subjects()) {
     if (s.precision() != DType::bfloat16) continue;
@@ -152,7 +166,7 @@ TEST_CASE("PaTH needs at most FLA's extra memory") {
   constexpr std::size_t kForward = 387 - 32;
   for (const auto& [B, both] :
        {std::pair<std::int64_t, std::size_t>(4, 1070 - 193), {1, 1838 - 193}}) {
-    for (const Subject& s : subjects_with("w")) {
+    for (const Subject& s : subjects_with("k_cache")) {
       if (s.precision() != DType::bfloat16) continue;
       const Sizes sizes{.B = B, .T = 16'384 / B, .H = 16, .HV = 16, .K = 64, .V = 64};
       INFO("T = ", sizes.T);
@@ -165,7 +179,7 @@ TEST_CASE("PaTH needs at most FLA's extra memory") {
 
 TEST_CASE("PaTH's memory at most doubles with the length, up to 65,536") {
   for (const bool deterministic : {false, true}) {
-    for (const Subject& s : subjects_with("w")) {
+    for (const Subject& s : subjects_with("k_cache")) {
       const cuda::Options options = s.cuda_options({.deterministic = deterministic});
       const auto bytes_at = [&](std::int64_t T) {
         const Sizes sizes{.T = T, .H = 16, .HV = 16, .K = 64, .V = 64};

@@ -96,11 +96,13 @@ std::string to_text(std::span<const std::int64_t> numbers) {
 
 TypeRules type_rules(Device device, const ConstView& q) {
   if (device == Device::cpu) {
-    return {.vectors = kFloatingTypes, .scalars = kFloatingTypes, .states = kFloatingTypes};
+    return {kFloatingTypes, kFloatingTypes, kFloatingTypes};
   }
   check_device("q", q, device);
   check_dtype("q", q.dtype, {DType::float32, DType::bfloat16, DType::float16});
-  return {.vectors = {q.dtype}, .scalars = {q.dtype, DType::float32}, .states = {DType::float32}};
+  return {.working = {q.dtype},
+          .working_or_float32 = {q.dtype, DType::float32},
+          .float32 = {DType::float32}};
 }
 
 void check_dtype(std::string_view name, DType dtype, DTypes allowed) {
@@ -167,15 +169,6 @@ void check_result(std::string_view name, const ConstView& view, const Expected& 
   }
 }
 
-void check_gate_result(std::string_view name, const ConstView& view, const Expected& expected,
-                       Need need, const ConstView& g) {
-  if (g) {
-    check_result(name, view, expected, need);
-  } else if (view) {
-    refuse(name, "none, as g is absent", "a tensor");
-  }
-}
-
 double checked_scale(std::optional<double> scale, std::int64_t K) {
   if (!scale) {
     return 1 / std::sqrt(static_cast<double>(K));
@@ -205,7 +198,7 @@ void check_offsets_view(const ConstView& cu_seqlens, Device device) {
   constexpr std::string_view kName = "cu_seqlens";
   check_rank(kName, cu_seqlens, "[N + 1]", 1);
   check_device(kName, cu_seqlens, device);
-  check_dtype(kName, cu_seqlens.dtype, {DType::int32, DType::int64});
+  check_dtype(kName, cu_seqlens.dtype, kIndexTypes);
   if (!has_elements(cu_seqlens)) {
     refuse(kName, "at least one offset", "none");
   }

@@ -47,11 +47,13 @@ class DTypes {
 inline constexpr DTypes kFloatingTypes{DType::float64, DType::float32, DType::bfloat16,
                                        DType::float16};
 
-/// The types that a backend allows for each kind of tensor.
+inline constexpr DTypes kIndexTypes{DType::int32, DType::int64};
+
+/// The types that a backend allows under each floating-point TypeRule of core/schema.hpp.
 struct TypeRules {
-  DTypes vectors;  ///< q, k, v, a, b, o and their gradients.
-  DTypes scalars;  ///< beta, g, z, their gradients, attn and the WY factors.
-  DTypes states;   ///< h0, ht, PaTH's w, their gradients, log_decay and PaTH's caches.
+  DTypes working;
+  DTypes working_or_float32;
+  DTypes float32;
 };
 
 /// What a tensor must be.
@@ -99,10 +101,6 @@ void check_input(std::string_view name, const ConstView& view, const Expected& e
 /// Checks a tensor that is written: the same, and that no stride of zero folds elements together.
 void check_result(std::string_view name, const ConstView& view, const Expected& expected,
                   Need need);
-
-/// The same for a result that a call without the gate `g` must not have.
-void check_gate_result(std::string_view name, const ConstView& view, const Expected& expected,
-                       Need need, const ConstView& g);
 
 /// The scale, which must be finite, or K^-1/2 if it is absent.
 double checked_scale(std::optional<double> scale, std::int64_t K);

@@ -18,7 +18,7 @@ void validate(const WyFactors& factors, const Shape& shape, const ConstView& q, 
   if (C < 1) refuse("chunk_size", "1 or more", std::to_string(C));
 
   const auto [B, T, N, H, HV, K, V, scale] = shape;
-  const DTypes types = type_rules(device, q).scalars;
+  const DTypes types = type_rules(device, q).working_or_float32;
   check_result("t", factors.t, {"[B, T, HV, C]", 4, {B, T, HV, C}, types, device}, Need::optional);
   check_result("w", factors.w, {"[B, T, HV, K]", 4, {B, T, HV, K}, types, device}, Need::optional);
   check_result("u", factors.u, {"[B, T, HV, V]", 4, {B, T, HV, V}, types, device}, Need::optional);

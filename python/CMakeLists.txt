@@ -7,8 +7,9 @@ file(GLOB commands CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/harness/program/*.cpp
 list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
 set_source_files_properties(${commands} PROPERTIES COMPILE_OPTIONS -O0) # They parse and print.
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS binding/files.cpp binding/module.cpp
-                    binding/verify.cpp ${commands})
+# binding/ needs only the library. binding/harness/ adds the judge, case files and the command.
+file(GLOB_RECURSE binding CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${binding} ${commands})
 target_compile_definitions(_native PRIVATE CHUNKWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE chunkwise_harness chunkwise_cuda chunkwise_gpu CLI11::CLI11
                                       nlohmann_json::nlohmann_json)

@@ -43,7 +43,7 @@ class LoadedCase : public Loaded {
     }
     const Sizes sizes = sizes_of(case_);
     for (const Pass pass : passes_) {
-      work_[pass] = {.tokens = static_cast<double>(sizes.B * sizes.T),
+      work_[pass] = {.tokens = static_cast<double>(sizes.B * (workload.decodes ? 1 : sizes.T)),
                      .flops = case_.op->flops(sizes, pass),
                      .bytes = bytes_moved(case_, pass)};
     }
@@ -139,7 +139,7 @@ class OnCpu final : public LoadedCase {
 double tensor_bytes(const Workload& workload) {
   double total = 0;
   for (const auto& [name, shape] : shapes_of(*workload.op, workload.recipe)) {
-    const bool is_vector = workload.op->find(name)->kind == Kind::vector;
+    const bool is_vector = workload.op->find(name)->type == TypeRule::working;
     auto bytes = static_cast<double>(size_of(is_vector ? workload.recipe.dtype : DType::float32));
     for (const std::int64_t extent : shape) bytes *= static_cast<double>(extent);
     total += bytes;
@@ -155,9 +155,20 @@ std::string lack_of(const char* memory, double needed, double available) {
                 fixed(available / kGiB, 1));
 }
 
+/// The workload with the row that it runs. An operator with no state decodes by a step of its own.
+Workload as_called(Workload workload) {
+  if (workload.decodes && !workload.op->has_state()) {
+    workload.op = &operator_named(workload.op->decode_step);
+    workload.recipe.gated = false;
+    workload.recipe.full_caches = true;
+  }
+  return workload;
+}
+
 }  // namespace
 
-Need need_of(const Workload& workload) {
+Need need_of(const Workload& listed) {
+  const Workload workload = as_called(listed);
   const double tensors = tensor_bytes(workload);
   const auto host = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   const std::string lack = lack_of("host", tensors, host);
@@ -180,8 +191,7 @@ Need need_of(const Workload& workload) {
 
 std::unique_ptr<Loaded> load(const Workload& workload) {
   if (workload.on_cpu) return std::make_unique<OnCpu>(workload, *workload.on_cpu);
-  if (workload.decodes && !workload.op->has_state()) return load_path_decoding(workload);
-  return std::make_unique<OnGpu>(workload);
+  return std::make_unique<OnGpu>(as_called(workload));
 }
 
 }  // namespace chunkwise::bench

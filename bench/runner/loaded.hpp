@@ -44,11 +44,8 @@ struct Need {
   double share = 1;           ///< Of the GPU's free memory. One on the CPU takes the machine.
 };
 
-Need need_of(const Workload& workload);
+Need need_of(const Workload& listed);
 
 std::unique_ptr<Loaded> load(const Workload& workload);
-
-/// For load(). PaTH's decode step is a call of its own, with caches in place of a state.
-std::unique_ptr<Loaded> load_path_decoding(const Workload& workload);
 
 }  // namespace chunkwise::bench

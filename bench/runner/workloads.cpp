@@ -172,10 +172,11 @@ Workload parse_shape(const std::string& text, bool on_cpu) {
   std::string field;
   std::getline(fields, field, ',');
   const Operator& op = operator_named(field);
+  if (op.is_step()) core::refuse("--shape", "an operator with two passes", op.name);
   const std::vector<std::string> needed{"B", "T", "H", "K", "V"};
   std::vector<std::string> known = needed;
   if (op.groups_heads()) known.emplace_back(grouped_heads(op));
-  if (op.groups_queries()) known.emplace_back("gate");
+  if (op.has_optional_gate()) known.emplace_back("gate");
 
   nlohmann::json entry{{"name", "shape/" + text}, {"op", op.name}};
   while (std::getline(fields, field, ',')) {

@@ -21,8 +21,8 @@ struct Workload {
   harness::Recipe recipe;
   cuda::Options options{};
   std::optional<reference::Form> on_cpu{};
-  bool decodes =
-      false;  ///< If so there is no backward pass, and for PaTH, T is the cache's length.
+  /// Whether it is a decode step, with no backward pass. For PaTH, T is then the cache's length.
+  bool decodes = false;
   std::optional<Target> forward{};
   std::optional<Target> both{};  ///< Of forward + backward.
 };

@@ -1,7 +1,7 @@
 // Based's public calls: check the arguments, choose a form, and run it.
 #include "cuda/based/call.cuh"
 
-#include "core/based.hpp"
+#include "core/operators.hpp"
 
 namespace chunkwise::kernels::based {
 namespace {

@@ -1,7 +1,7 @@
 // The delta rule's public calls: check the arguments, choose a rung, and run it.
 #include "cuda/delta_rule/call.cuh"
 
-#include "core/delta_rule.hpp"
+#include "core/operators.hpp"
 
 namespace chunkwise::kernels::delta_rule {
 namespace {

@@ -1,7 +1,7 @@
 // IPLR's public calls: check the arguments, choose a rung, and run it.
 #include "cuda/iplr/call.cuh"
 
-#include "core/iplr.hpp"
+#include "core/operators.hpp"
 
 namespace chunkwise::kernels::iplr {
 namespace {

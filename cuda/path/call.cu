@@ -1,7 +1,7 @@
 // PaTH's public calls: check the arguments, choose a rung, and run it.
 #include "cuda/path/call.cuh"
 
-#include "core/path.hpp"
+#include "core/operators.hpp"
 
 namespace chunkwise::kernels::path {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "core/path.hpp"
+#include "core/operators.hpp"
 #include "cuda/io/rows.cuh"
 #include "cuda/path/gate.cuh"
 #include "cuda/tile/registers.cuh"

@@ -4,8 +4,7 @@
 // A block takes 64 tokens of one head. Shorter chunks are the diagonal blocks of its matrices.
 #include <cmath>
 
-#include "core/delta_rule.hpp"
-#include "core/iplr.hpp"
+#include "core/operators.hpp"
 #include "core/wy.hpp"
 #include "cuda/io/gather.cuh"
 #include "cuda/recurrent/dots.cuh"

@@ -1,7 +1,7 @@
 // Retention's public calls: check the arguments, choose a form, and run it.
 #include "cuda/retention/call.cuh"
 
-#include "core/retention.hpp"
+#include "core/operators.hpp"
 
 namespace chunkwise::kernels::retention {
 namespace {

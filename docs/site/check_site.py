@@ -39,16 +39,20 @@ def description_of(element: ElementTree.Element) -> str:
 
 def undocumented_names(folder: Path) -> Iterator[str]:
     for file in folder.glob("*chunkwise*.xml"):  # The namespaces, and the types in them.
-        of_fields: set[str] = set()  # A field with no comment is given that of its group's first.
+        # A field with no comment is given that of its group's first. Only the fields that one macro
+        # declares, on one line, may share a comment.
+        line_of_field: dict[str, str | None] = {}
         for element in ElementTree.parse(file).iter():
             if element.tag not in {"compounddef", "memberdef", "enumvalue"}:
                 continue
             description = description_of(element)
-            if not description or description in of_fields:
+            location = element.find("location")
+            line = None if location is None else location.get("line")
+            if not description or line_of_field.get(description, line) != line:
                 name = element.findtext("name") or element.findtext("compoundname")
                 yield f"{file.stem}: {name} has no comment of its own"
             if element.get("kind") == "variable":
-                of_fields.add(description)
+                line_of_field.setdefault(description, line)
 
 
 if __name__ == "__main__":

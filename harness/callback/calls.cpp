@@ -15,8 +15,8 @@ void add(Case& c, const std::string& name, const ConstView& view, bool as_result
                  printable(name));
   }
   const auto rank = static_cast<int>(spec->axes.size());
-  const core::DTypes integers{DType::int32, DType::int64};
-  const core::DTypes dtypes = spec->kind == Kind::offsets ? integers : core::kFloatingTypes;
+  const core::DTypes dtypes =
+      spec->type == TypeRule::indices ? core::kIndexTypes : core::kFloatingTypes;
   core::check_input(name, view,
                     {"laid out as in a case file", rank, view.shape, dtypes, Device::cpu},
                     core::Need::required);
@@ -27,13 +27,10 @@ void add(Case& c, const std::string& name, const ConstView& view, bool as_result
 }  // namespace
 
 Case case_of(const verify::Call& call) {
-  Case c{.op = &operator_for(call.op, /*has_g=*/static_cast<bool>(call.input("g"))),
-         .settings = {call.scale, call.use_qk_l2norm, call.state_v_first, call.use_norm}};
-  for (const Flag& flag : kFlags) {
-    if (flag.is_default_in(c.settings) || c.op->has_flag(flag.name)) continue;
-    core::refuse(flag.name, concat("the default, as ", c.op->name, " has no such option"),
-                 "the other");
-  }
+  const auto has = [&](const std::string& name) { return static_cast<bool>(call.input(name)); };
+  Case c{.op = &operator_for(call.op, has)};
+  core::copy_settings(call, c.settings);
+  c.op->check(c.settings);
   for (const auto& [name, view] : call.inputs) add(c, name, view, /*as_result=*/false);
   for (const auto& [name, view] : call.results) add(c, name, view, /*as_result=*/true);
   return c;

@@ -16,11 +16,10 @@ constexpr std::int64_t kGap = 8;
 void poison(Tensor& tensor) { std::ranges::fill(tensor.bytes(), kPoison); }
 
 verify::Call settings_of(const Case& c) {
-  return {.op = c.op->name,
-          .scale = scale_of(c),
-          .use_qk_l2norm = c.settings.use_qk_l2norm,
-          .use_norm = c.settings.use_norm,
-          .state_v_first = c.settings.state_v_first};
+  verify::Call call{.op = c.op->name};
+  core::copy_settings(c.settings, call);
+  call.scale = scale_of(c);
+  return call;
 }
 
 void call_kernel(const verify::Kernel& kernel, const verify::Call& call) {

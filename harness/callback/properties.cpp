@@ -17,7 +17,7 @@ Case with_another_future(const Case& c, std::int64_t now) {
   const std::int64_t T = sizes_of(c).T;
   Case other = c;
   for (const TensorSpec& spec : c.op->tensors) {
-    if (spec.is_result() || spec.axes.front() != Axis::B || !c.has(spec.name)) continue;
+    if (spec.is_result() || !spec.has_tokens() || !c.has(spec.name)) continue;
     copy(slice(c[spec.name].view(), 1, 0, T - now), slice(other[spec.name].view(), 1, now, T));
   }
   return other;
@@ -117,10 +117,12 @@ std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
         return again(k, c, repeats);
       }).same_bits = true;
     }
-    add("causal", dense, before_another_future);
-    if (dense.recipe.states) add("cut_equals_whole", dense, in_pieces);
-    add("packed_equals_separate", packed(dense, {0, T / 2, T / 2 + 1, T}), separately);
-    add("reused_addresses", packed(dense, {0, 1, T}), after_another_call);
+    if (!op.is_step()) {  // A step has no later tokens, and no packed sequences.
+      add("causal", dense, before_another_future);
+      if (dense.recipe.states) add("cut_equals_whole", dense, in_pieces);
+      add("packed_equals_separate", packed(dense, {0, T / 2, T / 2 + 1, T}), separately);
+      add("reused_addresses", packed(dense, {0, 1, T}), after_another_call);
+    }
     if (options.strided) add("strided_equals_dense", dense, with_gaps);
   }
   return checks;

@@ -6,7 +6,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "chunkwise/based.hpp"
 #include "core/checks.hpp"
 #include "harness/judge/stages.hpp"
 #include "harness/support/text.hpp"
@@ -17,12 +16,12 @@ namespace {
 /// The member of Sizes that each Axis before N names.
 constexpr std::array kExtents{&Sizes::B, &Sizes::T, &Sizes::H, &Sizes::HV, &Sizes::K, &Sizes::V};
 
-std::int64_t extent(Axis axis, const Sizes& sizes, std::int64_t sequences) {
-  if (axis == Axis::N || axis == Axis::chunks) return sequences;
-  if (axis == Axis::offsets) return sequences + 1;
-  if (axis == Axis::F) return based_features(sizes.K);
-  if (axis == Axis::moments) return sizes.V + 1;
-  return sizes.*kExtents.at(static_cast<std::size_t>(axis));
+std::int64_t extent(Axis axis, const Sizes& sizes, std::int64_t sequences,
+                    const Settings& settings) {
+  if (axis == Axis::C) return settings.chunk_size;
+  if (axis == Axis::chunks) return sequences;
+  const auto [B, T, H, HV, K, V] = sizes;
+  return core::extent_of(axis, {B, T, sequences, H, HV, K, V, /*scale=*/1});
 }
 
 bool belongs_to(Pass pass, Role role) {
@@ -39,17 +38,23 @@ Sizes read_sizes(const Operator& op, const Shapes& shapes) {
   Sizes sizes;
   std::array<bool, kExtents.size()> known{};
   for (const TensorSpec& spec : op.tensors) {
-    if (spec.role != Role::input || spec.is_optional()) continue;
+    if (spec.role != Role::input || spec.presence != Presence::required) continue;
+    if (!spec.needs.empty() && !shapes.contains(spec.needs)) continue;
     if (!shapes.contains(spec.name)) refuse_absent(op, spec.name);
     const Shape& shape = shapes.at(spec.name);
     for (std::size_t i = 0; i < shape.size(); ++i) {
       const auto axis = static_cast<std::size_t>(spec.axes[i]);
+      if (axis >= known.size()) continue;
       if (!std::exchange(known.at(axis), true)) sizes.*kExtents.at(axis) = shape[i];
     }
   }
   if (!op.groups_heads()) sizes.HV = sizes.H;
   return sizes;
 }
+
+/// What follows a setting's name in a description: nothing if it is on, or else its value.
+std::string suffix_of(bool flag) { return flag ? "" : "=false"; }
+std::string suffix_of(std::optional<double> number) { return number ? concat("=", *number) : ""; }
 
 }  // namespace
 
@@ -155,12 +160,10 @@ double scale_of(const Case& c) { return core::checked_scale(c.settings.scale, si
 
 Shape shape_of(const TensorSpec& spec, const Sizes& sizes, std::int64_t sequences,
                const Settings& settings) {
-  Shape shape;
-  for (const Axis axis : spec.axes) {
-    shape.push_back(axis == Axis::C ? settings.chunk_size : extent(axis, sizes, sequences));
-  }
-  if (spec.kind == Kind::state && settings.state_v_first) {
-    std::reverse(shape.end() - 2, shape.end());
+  const std::array axes = spec.axes_in(settings);
+  Shape shape(spec.axes.size());
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    shape[i] = extent(axes.at(i), sizes, sequences, settings);
   }
   return shape;
 }
@@ -168,6 +171,8 @@ Shape shape_of(const TensorSpec& spec, const Sizes& sizes, std::int64_t sequence
 double bytes_moved(const Case& c, Pass pass) {
   double bytes = 0;
   for (const TensorSpec& spec : c.op->tensors) {
+    // A step rewrites every cached key, but only appends to the cached values.
+    if (!spec.overwrites.empty() && spec.meaning == Meaning::value) continue;
     if (c.has(spec.name) && (spec.role == Role::input || belongs_to(pass, spec.role))) {
       bytes += static_cast<double>(c[spec.name].bytes().size());
     }
@@ -181,22 +186,33 @@ Call call_of(Case& c) {
   return call;
 }
 
+Call start_call(Case& c) {
+  Call call = call_of(c);
+  for (const TensorSpec& spec : results_of(c)) {
+    if (spec.overwrites.empty()) continue;
+    Tensor& after = c[spec.name];
+    copy(c[spec.overwrites].as(after.dtype()).view(), after.view());
+    call.views[spec.overwrites] = after.view();
+  }
+  return call;
+}
+
 void run_reference(Case& c, const reference::Options& options) {
-  const Call call = call_of(c);
+  const Call call = start_call(c);
   for (const Pass pass : passes_of(c)) c.op->run_reference(call, pass, options);
   run_stages(c, options);
 }
 
 std::string describe(const Case& c) {
   const auto [B, T, H, HV, K, V] = sizes_of(c);
-  std::string text = concat(c.op->name, " B=", B, " T=", T, " H=", H);
-  if (c.op->groups_heads()) text += concat(c.op->groups_queries() ? " HQ=" : " HV=", HV);
+  std::string text = concat(c.op->name, " B=", B, " ", c.op->letter_of(Axis::T), "=", T, " H=", H);
+  if (c.op->groups_heads()) text += concat(" ", c.op->letter_of(Axis::HV), "=", HV);
   text += concat(" K=", K, " V=", V, " ", name_of(c["q"].dtype()));
   if (c.has("cu_seqlens")) text += concat(" in ", sequence_count(c), " sequences");
-  if (c.settings.scale) text += concat(" scale=", *c.settings.scale);
-  for (const Flag& flag : kFlags) {
-    if (flag.is_default_in(c.settings)) continue;
-    text += concat(" ", flag.name, c.settings.*flag.member ? "" : "=false");
+  for (const Setting& setting : kSettings) {
+    if (setting.is_default_in(c.settings)) continue;
+    text += concat(" ", setting.name,
+                   setting.visit(c.settings, [](auto value) { return suffix_of(value); }));
   }
   return text;
 }

@@ -68,6 +68,10 @@ double bytes_moved(const Case& c, Pass pass);
 /// Views of all the tensors, on the CPU.
 Call call_of(Case& c);
 
+/// The same, ready to run once. An input that is updated in place is copied to the result that
+/// overwrites it, and the call gets that copy, so the case keeps its inputs.
+Call start_call(Case& c);
+
 /// Fills the results with the reference's.
 void run_reference(Case& c, const reference::Options& options = {});
 

@@ -30,6 +30,14 @@ void fill_rows(Tensor& tensor, const Draw& draw) {
   parallel_ranges(tensor.size() / width, kElementsWorthAThread / width + 1, fill);
 }
 
+/// Rounds draw(i) into each element i.
+template <class Draw>
+void fill_elements(Tensor& tensor, const Draw& draw) {
+  fill_rows(tensor, [&](std::int64_t i, std::span<double> row) {
+    for (std::int64_t j = 0; j < std::ssize(row); ++j) row[j] = draw(i * std::ssize(row) + j);
+  });
+}
+
 void multiply(std::span<double> row, double factor) {
   for (double& x : row) x *= factor;
 }
@@ -98,22 +106,74 @@ double log_decay(Gate gate, double u, double head_rate, bool is_middle_token) {
   return std::log(0.99 + 0.01 * u);
 }
 
-DType dtype_of(Kind kind, const Recipe& recipe) {
-  const DType wide = recipe.dtype == DType::float64 ? DType::float64 : DType::float32;
-  if (kind == Kind::vector) return recipe.dtype;
-  if (kind == Kind::state || kind == Kind::head_decay) return wide;
-  if (kind == Kind::direction || kind == Kind::cache) return wide;
-  if (kind == Kind::offsets) return recipe.offset_dtype;
-  if (kind == Kind::log_decay) return recipe.gate_dtype.value_or(wide);
-  return recipe.scalar_dtype.value_or(recipe.dtype);
+/// Log-decays of the regime's Gate, for a tensor with any of the axes of tokens, heads and
+/// channels. Without tokens, the heads take their place.
+void draw_log_decays(const Operator& op, const Recipe& recipe, const TensorSpec& spec,
+                     Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  const int head_axis = std::max(spec.position_of(Axis::H), spec.position_of(Axis::HV));
+  const std::int64_t heads = shape[head_axis];
+  const std::int64_t channels = element_count({shape.begin() + head_axis + 1, shape.end()});
+  const std::int64_t T = spec.has_tokens() ? shape[1] : 1;
+  const Gate gate = recipe.regime.gate;
+  const Random random(recipe.seed, spec.name);
+  std::vector<double> rates(heads);
+  for (std::int64_t h = 0; h < heads; ++h) {
+    const double place = heads == 1 ? 0.5 : static_cast<double>(h) / static_cast<double>(heads - 1);
+    rates[h] = std::pow(1e-4, 1 - place);
+  }
+
+  fill_elements(tensor, [&](std::int64_t i) {
+    const double u = random.uniform(i);
+    if (gate == Gate::mixed && op.least_ordinary_decay) {
+      return std::log(std::lerp(*op.least_ordinary_decay, 1.0, u));
+    }
+    const std::int64_t h = i / channels % heads;
+    const std::int64_t t = i / channels / heads % T;
+    return log_decay(gate, u, rates[h], spec.has_tokens() ? t == T / 2 : h == heads / 2);
+  });
 }
 
-bool is_wanted(const TensorSpec& spec, const Recipe& recipe) {
-  if (spec.only_if_gated && !recipe.gated) return false;
-  if (spec.kind == Kind::state) return recipe.states;
-  if (spec.kind == Kind::offsets) return !recipe.offsets.empty();
-  if (spec.kind == Kind::head_decay) return recipe.regime.gate != Gate::mixed;
-  return recipe.extras || !spec.is_extra();
+/// The rows in use in each sequence's caches.
+void draw_lengths(const Recipe& recipe, const Random& random, Tensor& lengths) {
+  const auto L = static_cast<double>(recipe.sizes.T);
+  fill_elements(lengths, [&](std::int64_t b) {
+    if (b == 0 || recipe.full_caches) return L - 1;
+    return b == 1 ? 0 : std::floor(L * random.uniform(b));
+  });
+}
+
+void draw_by_meaning(const Operator& op, const Recipe& recipe, const TensorSpec& spec,
+                     Tensor& tensor) {
+  const Random random(recipe.seed, spec.name);
+  const Regime& regime = recipe.regime;
+  if (spec.role == Role::incoming) {
+    draw_normal(random, regime.incoming_scale, tensor);
+  } else if (spec.meaning == Meaning::offsets) {
+    fill_elements(tensor, [&](std::int64_t i) { return static_cast<double>(recipe.offsets[i]); });
+  } else if (spec.meaning == Meaning::lengths) {
+    draw_lengths(recipe, random, tensor);
+  } else if (spec.meaning == Meaning::log_decay) {
+    draw_log_decays(op, recipe, spec, tensor);
+  } else if (spec.meaning == Meaning::strength) {
+    fill_elements(tensor, [&](std::int64_t i) {
+      return std::lerp(regime.beta.low, regime.beta.high, random.uniform(i));
+    });
+  } else if (spec.meaning == Meaning::direction) {
+    draw_vectors(recipe, spec.name, /*unit_length=*/true, tensor);
+  } else {
+    draw_normal(random, 1, tensor);
+  }
+}
+
+bool is_wanted(const Operator& op, const TensorSpec& spec, const Recipe& recipe) {
+  if (!spec.needs.empty() && !is_wanted(op, *op.find(spec.needs), recipe)) return false;
+  if (spec.presence == Presence::required) return true;
+  if (spec.meaning == Meaning::state) return recipe.states;
+  if (spec.meaning == Meaning::offsets) return !recipe.offsets.empty();
+  if (&spec == op.gate()) return recipe.gated;
+  if (&spec == op.head_decay()) return recipe.regime.gate != Gate::mixed;
+  return recipe.extras;
 }
 
 /// Whether nothing was drawn yet: a new tensor is NaN, and a drawn one never is.
@@ -141,17 +201,15 @@ Case generate(const Operator& op, Recipe recipe) {
   if (recipe.regime.beta.high == kOrdinaryBeta) recipe.regime.beta.high = op.ordinary_beta;
   Case c{.op = &op, .settings = recipe.settings, .origin = origin_of(recipe)};
   for (const auto& [name, shape] : shapes_of(op, recipe)) {
-    c.tensors[name] = Tensor(dtype_of(op.find(name)->kind, recipe), shape);
+    c.tensors[name] = Tensor(dtype_of(*op.find(name), recipe), shape);
   }
 
-  for (std::int64_t i = 0; i < std::ssize(recipe.offsets); ++i) {
-    c["cu_seqlens"].set(i, static_cast<double>(recipe.offsets[i]));
-  }
-  op.draw_inputs(recipe, c.tensors);
+  if (op.draw_inputs) op.draw_inputs(recipe, c.tensors);
   for (const TensorSpec& spec : op.tensors) {
-    if (spec.is_result() || !c.has(spec.name) || !is_blank(c[spec.name])) continue;
-    const double deviation = spec.role == Role::incoming ? recipe.regime.incoming_scale : 1;
-    draw_normal(recipe, c.tensors, spec.name, deviation);
+    if (spec.is_result() || !c.has(spec.name)) continue;
+    if (spec.type == TypeRule::indices || is_blank(c[spec.name])) {
+      draw_by_meaning(op, recipe, spec, c[spec.name]);
+    }
   }
   return c;
 }
@@ -161,10 +219,19 @@ Shapes shapes_of(const Operator& op, const Recipe& recipe) {
   const std::int64_t sequences = packed ? std::ssize(recipe.offsets) - 1 : recipe.sizes.B;
   Shapes shapes;
   for (const TensorSpec& spec : op.tensors) {
-    if (!is_wanted(spec, recipe)) continue;
+    if (!is_wanted(op, spec, recipe)) continue;
     shapes[spec.name] = shape_of(spec, recipe.sizes, sequences, recipe.settings);
   }
   return shapes;
+}
+
+DType dtype_of(const TensorSpec& spec, const Recipe& recipe) {
+  const DType wide = recipe.dtype == DType::float64 ? DType::float64 : DType::float32;
+  if (spec.type == TypeRule::working) return recipe.dtype;
+  if (spec.type == TypeRule::float32) return wide;
+  if (spec.type == TypeRule::indices) return recipe.offset_dtype;
+  if (spec.meaning == Meaning::log_decay) return recipe.gate_dtype.value_or(wide);
+  return recipe.scalar_dtype.value_or(recipe.dtype);
 }
 
 std::vector<std::int64_t> offsets_for(const std::vector<std::int64_t>& lengths) {
@@ -182,23 +249,20 @@ void draw_keys(const Recipe& recipe, Tensors& tensors, bool unit_length) {
   for (const char* name : {"q", "k"}) draw_vectors(recipe, name, unit_length, tensors.at(name));
 }
 
-void draw_directions(const Recipe& recipe, Tensors& tensors, const std::string& name) {
-  draw_vectors(recipe, name, /*unit_length=*/true, tensors.at(name));
-}
-
-void draw_low_rank(const Recipe& recipe, Tensors& tensors) {
-  Tensor& b = tensors.at("b");
+void draw_low_rank(const Recipe& recipe, Tensors& tensors, const std::string& reader,
+                   const std::string& writer) {
+  Tensor& b = tensors.at(writer);
   const std::int64_t width = b.shape().back();
   const Regime& regime = recipe.regime;
-  const Random noise(recipe.seed, "a");
+  const Random noise(recipe.seed, reader);
   const Random strengths(recipe.seed, "u");
   const Random lengths(recipe.seed, "lengths");
   const auto length = [&](std::int64_t i) {
     return regime.skewed ? std::exp2(4 * lengths.uniform(i) - 2) : 1;
   };
 
-  draw_directions(recipe, tensors, "b");
-  fill_rows(tensors.at("a"), [&](std::int64_t i, std::span<double> row) {
+  draw_vectors(recipe, writer, /*unit_length=*/true, b);
+  fill_rows(tensors.at(reader), [&](std::int64_t i, std::span<double> row) {
     noise.normal_row(i, row);
     set_length(row, regime.skewed ? 0.5 : 0.1);
     for (std::int64_t j = 0; j < width; ++j) row[j] += b[i * width + j];
@@ -209,47 +273,6 @@ void draw_low_rank(const Recipe& recipe, Tensors& tensors) {
   fill_rows(b, [&](std::int64_t i, std::span<double> row) {
     for (std::int64_t j = 0; j < width; ++j) row[j] = length(i) * b[i * width + j];
   });
-}
-
-void draw_beta(const Recipe& recipe, Tensors& tensors, const std::string& name) {
-  const Random random(recipe.seed, name);
-  const Interval range = recipe.regime.beta;
-  fill_rows(tensors.at(name), [&](std::int64_t token, std::span<double> row) {
-    const std::int64_t heads = std::ssize(row);
-    for (std::int64_t h = 0; h < heads; ++h) {
-      row[h] = std::lerp(range.low, range.high, random.uniform(token * heads + h));
-    }
-  });
-}
-
-void draw_gate(const Recipe& recipe, Tensors& tensors, const std::string& name,
-               std::optional<double> least_decay) {
-  Tensor& tensor = tensors.at(name);
-  const std::int64_t T = tensor.shape()[1];
-  const std::int64_t heads = tensor.shape()[2];
-  const Random random(recipe.seed, name);
-  std::vector<double> rates(heads);
-  for (std::int64_t h = 0; h < heads; ++h) {
-    const double place = heads == 1 ? 0.5 : static_cast<double>(h) / static_cast<double>(heads - 1);
-    rates[h] = std::pow(1e-4, 1 - place);
-  }
-
-  fill_rows(tensor, [&](std::int64_t token, std::span<double> row) {
-    for (std::int64_t h = 0; h < heads; ++h) {
-      const double u = random.uniform(token * heads + h);
-      row[h] = least_decay && recipe.regime.gate == Gate::mixed
-                   ? std::log(std::lerp(*least_decay, 1.0, u))
-                   : log_decay(recipe.regime.gate, u, rates[h], token % T == T / 2);
-    }
-  });
-}
-
-void draw_head_decays(const Recipe& recipe, Tensors& tensors, const std::string& name) {
-  Tensor& tensor = tensors.at(name);
-  const Random random(recipe.seed, name);
-  for (std::int64_t h = 0; h < tensor.size(); ++h) {
-    tensor.set(h, log_decay(recipe.regime.gate, random.uniform(h), 1, h == tensor.size() / 2));
-  }
 }
 
 }  // namespace chunkwise::harness

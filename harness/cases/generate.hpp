@@ -66,7 +66,7 @@ struct Recipe {
   Sizes sizes{};
   std::vector<std::int64_t> offsets{};  ///< `cu_seqlens`, if not empty.
   bool states = false;                  ///< Whether `h0`, `ht`, `dht` and `dh0` are present.
-  bool extras = false;                  ///< Whether `attn`, `z`, `dz` and PaTH's caches are.
+  bool extras = false;                  ///< Whether the tensors of Presence::extra are.
   Settings settings{};
   Regime regime{};
   DType dtype = DType::bfloat16;        ///< The working type.
@@ -74,7 +74,10 @@ struct Recipe {
   std::optional<DType> gate_dtype{};    ///< Of g. By default that of a state.
   DType offset_dtype = DType::int32;
   std::uint64_t seed = 0;
-  bool gated = true;  ///< Whether PaTH has its optional g.
+  bool gated = true;  ///< Whether an optional gate is present.
+  /// Whether every sequence of a decode step has one free row left. Otherwise the first has, the
+  /// second is empty, and the others have random lengths.
+  bool full_caches = false;
 };
 
 /// A case with its inputs and incoming gradients drawn, and its results NaN.
@@ -86,7 +89,11 @@ Shapes shapes_of(const Operator& op, const Recipe& recipe);
 /// The offsets of sequences with these lengths.
 std::vector<std::int64_t> offsets_for(const std::vector<std::int64_t>& lengths);
 
-// For an operator's `draw_inputs`. Each fills `tensors[name]`, which is [B, T, heads, ...].
+/// The type that the recipe gives a tensor.
+DType dtype_of(const TensorSpec& spec, const Recipe& recipe);
+
+// For an operator's `draw_inputs`. What it leaves, generate() draws by its meaning: a strength, a
+// log-decay and a direction as the regime says, and any other floating-point input standard normal.
 
 /// Normal numbers with this standard deviation. The tensor may have any shape.
 void draw_normal(const Recipe& recipe, Tensors& tensors, const std::string& name, double deviation);
@@ -94,23 +101,11 @@ void draw_normal(const Recipe& recipe, Tensors& tensors, const std::string& name
 /// q and k, of the regime's Keys.
 void draw_keys(const Recipe& recipe, Tensors& tensors, bool unit_length);
 
-/// Unit vectors, of the regime's Keys.
-void draw_directions(const Recipe& recipe, Tensors& tensors, const std::string& name);
-
-/// IPLR's b, of the regime's Keys and of unit length, and a = -u unit(b + 0.1 n), where u is drawn
-/// as beta is and n is a random unit vector. If the regime is skewed, 0.1 becomes 0.5, and then b
-/// is multiplied and a divided by a length that is log-uniform in [1/4, 4].
-void draw_low_rank(const Recipe& recipe, Tensors& tensors);
-
-/// Scalars that are uniform in the regime's interval for beta.
-void draw_beta(const Recipe& recipe, Tensors& tensors, const std::string& name);
-
-/// Log-decays of the regime's Gate. With `least_decay`, Gate::mixed is a decay that is uniform
-/// between that and 1.
-void draw_gate(const Recipe& recipe, Tensors& tensors, const std::string& name,
-               std::optional<double> least_decay = {});
-
-/// The same for a tensor [heads].
-void draw_head_decays(const Recipe& recipe, Tensors& tensors, const std::string& name);
+/// The reader a and the writer b of a low-rank step, under these names. b is of the regime's Keys
+/// and of unit length, and a = -u unit(b + 0.1 n), where u is drawn as beta is and n is a random
+/// unit vector. If the regime is skewed, 0.1 becomes 0.5, and then b is multiplied and a divided by
+/// a length that is log-uniform in [1/4, 4].
+void draw_low_rank(const Recipe& recipe, Tensors& tensors, const std::string& reader,
+                   const std::string& writer);
 
 }  // namespace chunkwise::harness

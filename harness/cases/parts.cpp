@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "core/retention.hpp"
-
 namespace chunkwise::harness {
 namespace {
 
@@ -51,9 +49,10 @@ Case take_key_head(const Case& c, std::int64_t head) {
   const std::int64_t group = sizes.HV / sizes.H;
   Case part =
       take(c, {{Axis::H, {head, head + 1}}, {Axis::HV, {head * group, (head + 1) * group}}});
-  if (c.op->find("log_decay") &&
-      !c.has("log_decay")) {  // The default depends on the head's number.
-    (part.tensors["log_decay"] = Tensor(DType::float64, {1})).set(0, core::retnet_log_decay(head));
+  // The head is now number 0, so a default that depends on its number must be spelled out.
+  if (c.op->default_log_decay && !c.has(c.op->head_decay()->name)) {
+    Tensor& log_decay = part.tensors[c.op->head_decay()->name] = Tensor(DType::float64, {1});
+    log_decay.set(0, c.op->default_log_decay(head));
   }
   return part;
 }
@@ -63,7 +62,9 @@ Case take_tokens(const Case& c, std::int64_t begin, std::int64_t end) {
 }
 
 Case take_first_outputs(const Case& c, std::int64_t tokens) {
-  Case part = without(Pass::backward, take_tokens(c, 0, std::min(tokens, sizes_of(c).T)));
+  const std::int64_t T = sizes_of(c).T;
+  const std::int64_t kept = c.op->is_step() ? T : std::min(tokens, T);  // A step reads every row.
+  Case part = without(Pass::backward, take_tokens(c, 0, kept));
   for (const TensorSpec& spec : results_of(part)) {
     if (spec.name != "o") part.tensors.erase(spec.name);
   }

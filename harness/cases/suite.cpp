@@ -42,7 +42,7 @@ class Suite {
             keys, {beta, beta}, Gate::weak};
       }
     }
-    if (op_.find("a")) add("skewed", 150).regime.skewed = true;
+    if (op_.find(Meaning::reader)) add("skewed", 150).regime.skewed = true;
   }
 
   void add_gates() {
@@ -68,7 +68,7 @@ class Suite {
 
   void add_heads() {
     if (op_.groups_heads()) add("grouped_heads", 70).sizes.HV = 4;
-    if (!op_.find("log_decay")) return;
+    if (!op_.default_log_decay) return;
     Sizes& sizes = add("32_heads", 300).sizes;
     sizes.H = sizes.HV = 32;
   }
@@ -89,8 +89,8 @@ class Suite {
   void add_options() {
     add("scale", 70).settings.scale = 0.37;
     if (std::ranges::any_of(op_.tensors, &TensorSpec::is_extra)) add("extras", 70).extras = true;
-    if (op_.has_flag("use_norm")) add("unnormalized", 70).settings.use_norm = false;
-    if (op_.has_flag("use_qk_l2norm")) {
+    if (op_.has_setting("use_norm")) add("unnormalized", 70).settings.use_norm = false;
+    if (op_.has_setting("use_qk_l2norm")) {
       add("l2norm", 70).settings.use_qk_l2norm = true;
       Recipe& tiny = add("l2norm_tiny_keys", 70);
       tiny.settings.use_qk_l2norm = true;
@@ -152,6 +152,28 @@ class Suite {
     }
   }
 
+  /// For a decode step, whose T is the rows in its caches. Its three sequences are full but for a
+  /// row, empty, and in between. A step has no matrix product, so it is held to float32.
+  void add_cache_steps() {
+    const auto step = [&](const std::string& name, std::int64_t L) -> Recipe& {
+      Recipe& recipe = add(name, L);
+      recipe.sizes.B = 3;
+      if (options_.dtype == DType::float64) return recipe;
+      trials_.back().precision = recipe.scalar_dtype = DType::float32;
+      return recipe;
+    };
+    step("ordinary", 150);
+    step("plain", 150).gated = false;
+    for (const std::int64_t L : {1, 2, 63, 64, 65, 513, 1025}) step(concat("length_", L), L);
+    for (const Gate gate : {Gate::zero, Gate::strong, Gate::spike}) {
+      step(concat("gate_", name_of(gate)), 70).regime.gate = gate;
+    }
+    step("grouped_heads", 70).sizes.HV = 4;
+    step("scale", 70).settings.scale = 0.37;
+    if (options_.K || options_.V) return;
+    for (const std::int64_t K : {1, 60, 100}) step(concat("k", K), 70).sizes.K = K;
+  }
+
  private:
   std::string label_of(const Regime& regime) const {
     std::string label(name_of(regime.keys));
@@ -181,6 +203,14 @@ class Suite {
 
 std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteOptions& options) {
   Suite suite(op, options);
+  if (name != "quick" && name != "hard" && name != "decode") {
+    throw std::invalid_argument(
+        concat("suite: expected quick, hard or decode, got \"", printable(name), "\""));
+  }
+  if (op.is_step()) {
+    suite.add_cache_steps();
+    return suite.trials();
+  }
   if (name == "decode") {
     if (!op.has_state()) {
       throw std::invalid_argument(
@@ -189,10 +219,6 @@ std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteO
     if (!options.states) throw std::invalid_argument("suite: decode cannot do without states");
     suite.add_decode_steps();
     return suite.trials();
-  }
-  if (name != "quick" && name != "hard") {
-    throw std::invalid_argument(
-        concat("suite: expected quick, hard or decode, got \"", printable(name), "\""));
   }
   suite.add_lengths();
   suite.add_keys();
@@ -219,7 +245,7 @@ Trial ordinary_trial(const Operator& op, const SuiteOptions& options, std::int64
                      .states = op.has_state() && options.states,
                      .dtype = options.dtype,
                      .seed = options.seed},
-          .backward = options.backward};
+          .backward = options.backward && !op.is_step()};
 }
 
 Trial packed(Trial trial, std::vector<std::int64_t> offsets) {

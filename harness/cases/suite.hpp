@@ -29,7 +29,8 @@ struct SuiteOptions {
   std::uint64_t seed = 0;
 };
 
-/// The trials of "quick", "hard" or "decode". Throws std::invalid_argument at any other name.
+/// The trials of "quick", "hard" or "decode". A decode step has one suite, under all three names.
+/// Throws std::invalid_argument at any other name.
 std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteOptions& options);
 
 /// An ordinary trial of two heads, with states if the operator and the kernel have them.

@@ -81,15 +81,15 @@ void multiply_rows(Tensor& tensor, const RowValues& factors) {
 
 /// A logarithm cannot say that a decay is negative. But with s_t the product of the decays' signs
 /// so far, s_t S_t is the state under their sizes, for the values s_t v_t.
-void move_signs_out_of_gate(Case& c) {
+void move_signs_out_of_gate(Case& c, const Tensor& decays) {
   const std::int64_t heads = sizes_of(c).HV;
-  RowValues signs(c["g"].size(), 1);
+  RowValues signs(decays.size(), 1);
   RowValues last_signs;
   std::int64_t row = 0;
   for (const std::int64_t length : sequence_lengths(c)) {
     RowValues s(heads, 1);
     for (const std::int64_t end = row + length * heads; row < end; ++row) {
-      if (c["g"][row] < 0) s[row % heads] *= -1;
+      if (decays[row] < 0) s[row % heads] *= -1;
       signs[row] = s[row % heads];
     }
     last_signs.insert(last_signs.end(), s.begin(), s.end());
@@ -106,35 +106,37 @@ void take_logarithm(Tensor& decay) {
   }
 }
 
-void add_linear_gate(const Case& c, Conventions& found) {
-  const std::string gate = c.has("g") ? "g" : "log_decay";
-  if (!c.has(gate)) return;
-  const bool takes_signs = gate == "g" && c.op->has_state();
+void add_linear_gate(const Case& c, const TensorSpec& spec, Conventions& found) {
+  const std::string gate = spec.name;
+  const std::string gradient = "d" + gate;
+  const bool is_per_token_and_head = spec.has_tokens() && spec.position_of(Axis::K) < 0;
+  const bool takes_signs = is_per_token_and_head && c.op->has_state();
   if (!takes_signs && !all_within(c[gate], 0, HUGE_VAL)) return;
 
   const std::string words = concat("if ", gate, " is the decay itself, not its logarithm");
   const auto linear = [=](Case& other) {
-    if (takes_signs) move_signs_out_of_gate(other);
+    if (takes_signs) move_signs_out_of_gate(other, other[gate]);
     take_logarithm(other[gate]);
   };
   found.push_back({words, [=](Case& other) {
-                     change_each(other, {"dg"}, [&](Tensor& dg) {  // The chain rule.
+                     change_each(other, {gradient}, [&](Tensor& dg) {  // The chain rule.
                        for (std::int64_t i = 0; i < dg.size(); ++i) {
-                         dg.set(i, dg[i] * other["g"][i]);
+                         dg.set(i, dg[i] * other[gate][i]);
                        }
                      });
                      linear(other);
                    }});
-  if (c.has("dg")) found.push_back({words + ", and dg is the logarithm's gradient", linear});
+  if (c.has(gradient)) {
+    found.push_back({concat(words, ", and ", gradient, " is the logarithm's gradient"), linear});
+  }
 }
 
 /// Puts the heads that share a key head by h mod H next to each other, as our h / (HV / H) wants.
 void regroup_heads(Case& c) {
   const Sizes sizes = sizes_of(c);
   for (auto& [name, tensor] : c.tensors) {
-    const std::vector<Axis>& axes = c.op->find(name)->axes;
-    const auto axis = static_cast<int>(std::ranges::find(axes, Axis::HV) - axes.begin());
-    if (axis == std::ssize(axes)) continue;
+    const int axis = c.op->find(name)->position_of(Axis::HV);
+    if (axis < 0) continue;
     const Tensor before = tensor;
     for (std::int64_t h = 0; h < sizes.HV; ++h) {
       const std::int64_t place = h % sizes.H * (sizes.HV / sizes.H) + h / sizes.H;
@@ -180,13 +182,13 @@ void add_ignored_inputs(const Case& c, Conventions& found) {
 }
 
 void add_normalizations(const Case& c, Conventions& found) {
-  if (c.op->has_flag("use_qk_l2norm")) {
+  if (c.op->has_setting("use_qk_l2norm")) {
     found.push_back({c.settings.use_qk_l2norm
                          ? "if q and k are not normalized, though use_qk_l2norm is on"
                          : "if q and k are first normalized, as --use-qk-l2norm would say",
                      [](Case& other) { other.settings.use_qk_l2norm ^= true; }});
   }
-  if (c.op->has_flag("use_norm")) {
+  if (c.op->has_setting("use_norm")) {
     found.push_back({c.settings.use_norm
                          ? "if o is not normalized by z, as --use-norm=false would say"
                          : "if o is normalized by z, though use_norm is off",
@@ -200,7 +202,9 @@ std::vector<Convention> conventions_for(const Case& c, double gain) {
   Conventions found;
   add_transposed_states(c, found);
   add_head_mapping(c, found);
-  add_linear_gate(c, found);
+  for (const TensorSpec* log_decay : {c.op->gate(), c.op->head_decay()}) {
+    if (log_decay && c.has(log_decay->name)) add_linear_gate(c, *log_decay, found);
+  }
   add_ignored_inputs(c, found);
   add_normalizations(c, found);
   add_scales(c, gain, found);

@@ -5,6 +5,7 @@
 
 #include "harness/diagnosis/explanation.hpp"
 #include "harness/diagnosis/plot.hpp"
+#include "harness/diagnosis/warnings.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
@@ -38,7 +39,7 @@ void add_caveats(const Case& c, Diagnosis& diagnosis) {
              "warning: the case is ill-conditioned, so a pass says little of ", "");
   hint_about(diagnosis, is_our_own,
              "warning: these have the reference's own bits: ", ". Did you save your kernel's?");
-  for (const std::string& warning : c.op->warnings(c)) {
+  for (const std::string& warning : warnings_about(c)) {
     diagnosis.hints.push_back("warning: " + warning);
   }
 }

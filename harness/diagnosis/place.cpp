@@ -98,7 +98,12 @@ std::string place_token(const Case& c, const Finding& finding, std::int64_t row,
   if (at && c.has("cu_seqlens")) {
     text = concat("token ", token, " (token ", at->token, " of sequence ", at->sequence, ")");
   }
-  text += concat(", head ", place.head, ", channel ", place.channel, ": ");
+  text += concat(", head ", place.head, ", channel ", place.channel);
+  if (c.op->is_step()) {  // It has no chunks.
+    place.sequence = rows.batch_of(row);
+    return text;
+  }
+  text += ": ";
   if (at) return text + place_among_chunks(*at, c.settings.chunk_size, place);
   const bool is_early = token < offsets_of(c).front();
   return concat(text, is_early ? "before the first" : "past the last",

@@ -41,7 +41,7 @@ void note_renamed(const Archive& file, const Reading& reading, const Metadata& o
 void note_scope(const CaseFile& read, std::vector<std::string>& notes) {
   const Case& c = read.contents;
   const auto is_of_another_type = [&](const TensorSpec& spec) {
-    if (spec.kind != Kind::vector || !c.has(spec.name)) return false;
+    if (spec.type != TypeRule::working || !c.has(spec.name)) return false;
     const DType dtype = c[spec.name].dtype();
     return dtype != c["q"].dtype() && (!spec.is_result() || dtype != DType::float64);
   };
@@ -51,7 +51,7 @@ void note_scope(const CaseFile& read, std::vector<std::string>& notes) {
     notes.push_back(concat("read mixed types: judged at ", name_of(working_precision(c)),
                            ", the coarsest of the inputs and o"));
   }
-  if (std::ranges::count(passes_of(c), Pass::backward) == 0) {
+  if (std::ranges::count(passes_of(c), Pass::backward) == 0 && !c.op->is_step()) {
     notes.emplace_back("read as forward only: there is no gradient to judge");
   }
 }

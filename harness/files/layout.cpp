@@ -21,10 +21,6 @@ constexpr double kSlight = 0.1;
 /// Fewer numbers than this may be parallel by chance.
 constexpr std::int64_t kFewElements = 8;
 
-bool has_tokens_then_heads(const TensorSpec& spec) {
-  return spec.axes.size() >= 3 && spec.axes[1] == Axis::T;
-}
-
 /// The last head of the longest sequence. (The first token of the first head is in the same place
 /// in both layouts.)
 Case sample_of(const Case& c) {
@@ -78,7 +74,7 @@ Shapes with_standard_ranks(const Operator& op, Shapes shapes, std::vector<std::s
 
 Shapes with_heads_exchanged(const Operator& op, Shapes shapes) {
   for (auto& [name, shape] : shapes) {
-    if (has_tokens_then_heads(*op.find(name)) && shape.size() >= 3) std::swap(shape[1], shape[2]);
+    if (op.find(name)->has_tokens() && shape.size() >= 3) std::swap(shape[1], shape[2]);
   }
   return shapes;
 }
@@ -86,7 +82,7 @@ Shapes with_heads_exchanged(const Operator& op, Shapes shapes) {
 Case with_heads_exchanged(const Case& c) {
   Case exchanged{.op = c.op, .settings = c.settings, .origin = c.origin};
   for (const auto& [name, tensor] : c.tensors) {
-    const bool has_both = has_tokens_then_heads(*c.op->find(name));
+    const bool has_both = c.op->find(name)->has_tokens();
     exchanged.tensors.emplace(name, has_both ? transposed(tensor.view(), 1, 2) : tensor.view());
   }
   return exchanged;

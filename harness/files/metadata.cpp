@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <iomanip>
 #include <limits>
 #include <locale>
@@ -10,14 +11,15 @@
 
 #include "harness/files/limits.hpp"
 #include "harness/files/names.hpp"
+#include "harness/files/versions.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {
 
-/// The keys that are read, besides the names of kFlags.
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"op", "version", "scale", "chunk_size", "layout", "precision"});
+/// The keys that are read, besides the names of kSettings.
+constexpr auto kKeys =
+    std::to_array<std::string_view>({"op", "version", "chunk_size", "layout", "precision"});
 
 [[noreturn]] void refuse(const Metadata::value_type& entry, std::string_view expected) {
   throw std::invalid_argument(
@@ -50,11 +52,24 @@ std::optional<Number> number_in(const Metadata& metadata, std::string_view key, 
   return number;
 }
 
-bool flag_in(const Metadata::value_type& entry) {
+// A setting of each type, from an entry of the metadata and back.
+
+void parse(const Metadata::value_type& entry, bool& flag) {
   const std::string text = plain_spelling(entry.second);
-  if (text == "true" || text == "1") return true;
-  if (text == "false" || text == "0") return false;
-  refuse(entry, "true or false");
+  flag = text == "true" || text == "1";
+  if (!flag && text != "false" && text != "0") refuse(entry, "true or false");
+}
+
+void parse(const Metadata::value_type& entry, std::optional<double>& number) {
+  number = parse_decimal<double>(entry.second);
+  if (!number || !std::isfinite(*number)) refuse(entry, "a finite number");
+}
+
+std::string text_of(bool flag) { return flag ? "true" : "false"; }
+
+std::string text_of(std::optional<double> number) {
+  constexpr int kDigits = std::numeric_limits<double>::max_digits10;
+  return number ? concat(std::setprecision(kDigits), *number) : "None";
 }
 
 }  // namespace
@@ -62,8 +77,8 @@ bool flag_in(const Metadata::value_type& entry) {
 std::optional<std::string> setting_named_by(const Archive& file, const std::string& key) {
   const std::string name = plain_spelling(file.name_in(key));
   if (name == "version" && file.inner_names.contains(key)) return std::nullopt;  // Not the file's.
-  const bool is_known =
-      std::ranges::count(kKeys, name) != 0 || std::ranges::count(kFlags, name, &Flag::name) != 0;
+  const bool is_known = std::ranges::count(kKeys, name) != 0 ||
+                        std::ranges::count(kSettings, name, &Setting::name) != 0;
   return is_known ? std::optional(name) : std::nullopt;
 }
 
@@ -80,9 +95,14 @@ Metadata merged(const Archive& file, const Metadata& overrides) {
                                        quoted_key(key), " disagree on ", *name,
                                        "; leave one out, as with --ignore ", shell_word(key)));
   }
-  number_in(metadata, "version", 1, kCaseFileVersion,
-            concat("at most ", kCaseFileVersion, ", the newest that this program reads"));
+  version_in(metadata);
   return metadata;
+}
+
+int version_in(const Metadata& metadata) {
+  const std::string expected =
+      concat("at most ", kCaseFileVersion, ", the newest that this program reads");
+  return number_in(metadata, "version", 1, kCaseFileVersion, expected).value_or(1);
 }
 
 const Operator* operator_in(const Metadata& metadata) {
@@ -91,20 +111,22 @@ const Operator* operator_in(const Metadata& metadata) {
 }
 
 Settings settings_in(const Metadata& metadata, const Operator& op) {
-  constexpr double kLargest = std::numeric_limits<double>::max();
-  Settings settings{.scale = number_in(metadata, "scale", -kLargest, kLargest, "a finite number")};
+  Settings settings;
   const std::optional chunk_size = number_in<std::int64_t>(metadata, "chunk_size", 1, kMaxChunkSize,
                                                            concat("1 to ", kMaxChunkSize));
   settings.chunk_size = chunk_size.value_or(settings.chunk_size);
-  for (const Flag& flag : kFlags) {
-    const auto entry = metadata.find(flag.name);
+  for (const Setting& setting : kSettings) {
+    const auto entry = metadata.find(setting.name);
     if (entry == metadata.end()) continue;
-    const bool value = flag_in(*entry);
-    if (op.has_flag(flag.name)) {
-      settings.*flag.member = value;
-    } else if (value) {
-      refuse(*entry, concat("false, as ", op.name, " has no such option"));
-    }
+    setting.visit(settings, [&](auto& member) {
+      auto value = member;
+      parse(*entry, value);
+      if (op.has_setting(setting.name)) {
+        member = value;
+      } else if (value) {  // An option that the operator lacks may be stated, but only as off.
+        refuse(*entry, concat(text_of(decltype(value){}), ", as ", op.name, " has no such option"));
+      }
+    });
   }
   return settings;
 }
@@ -127,14 +149,11 @@ std::optional<bool> heads_first_in(const Metadata& metadata) {
 }
 
 Metadata metadata_of(const Case& c, std::optional<DType> precision) {
-  Metadata metadata{{"op", c.op->name}, {"version", concat(kCaseFileVersion)}};
-  if (c.settings.scale) {
-    constexpr int kDigits = std::numeric_limits<double>::max_digits10;
-    metadata["scale"] = concat(std::setprecision(kDigits), *c.settings.scale);
-  }
-  for (const Flag& flag : kFlags) {
-    if (flag.is_default_in(c.settings)) continue;
-    metadata[std::string(flag.name)] = c.settings.*flag.member ? "true" : "false";
+  Metadata metadata{{"op", c.op->name}, {"version", concat(version_of(c))}};
+  for (const Setting& setting : kSettings) {
+    if (setting.is_default_in(c.settings)) continue;
+    metadata[std::string(setting.name)] =
+        setting.visit(c.settings, [](auto value) { return text_of(value); });
   }
   if (c.settings.chunk_size != Settings{}.chunk_size) {
     metadata["chunk_size"] = concat(c.settings.chunk_size);

@@ -8,9 +8,6 @@
 
 namespace chunkwise::harness {
 
-/// The version of the format that is written, and the newest that is read.
-inline constexpr int kCaseFileVersion = 1;
-
 /// The setting that a key of a file's metadata gives, if any: "chunk_size" for "Chunk-Size".
 std::optional<std::string> setting_named_by(const Archive& file, const std::string& key);
 
@@ -22,6 +19,9 @@ inline bool is_none(std::string_view value) { return value == "None"; }
 Metadata merged(const Archive& file, const Metadata& overrides);
 
 // Each of these throws std::invalid_argument, naming the key, at a value that it cannot use.
+
+/// The version of the format, which is 1 if none is stated.
+int version_in(const Metadata& metadata);
 
 /// Null if none is named.
 const Operator* operator_in(const Metadata& metadata);

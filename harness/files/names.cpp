@@ -5,6 +5,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "harness/files/versions.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
@@ -122,7 +123,8 @@ FileKeys find_tensors(const Operator& op, const Archive& file, const FileKeys& c
   return found;
 }
 
-std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen) {
+std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen,
+                                                 int version) {
   std::set<std::string> names;
   for (const auto& [name, key] : chosen) names.insert(name);
   for (const auto& [key, item] : file.items) {
@@ -131,7 +133,8 @@ std::vector<const Operator*> likeliest_operators(const Archive& file, const File
 
   std::vector<const Operator*> likeliest;
   std::int64_t most = 0;
-  for (const Operator& op : operators()) {
+  for (const Operator& op : operators_and_steps()) {
+    if (version_of(op) > version) continue;
     const auto is_lacking = [&](const TensorSpec& spec) {
       return spec.role == Role::input && !spec.is_optional() && !names.contains(spec.name);
     };

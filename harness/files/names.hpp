@@ -30,6 +30,8 @@ std::string shell_word(std::string_view key);
 FileKeys find_tensors(const Operator& op, const Archive& file, const FileKeys& chosen);
 
 /// The operators that find all their inputs among the keys, and leave the fewest keys unexplained.
-std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen);
+/// Only those of the file's `version` count, so that a new operator never changes an old reading.
+std::vector<const Operator*> likeliest_operators(const Archive& file, const FileKeys& chosen,
+                                                 int version);
 
 }  // namespace chunkwise::harness

@@ -27,9 +27,9 @@ std::optional<std::string> objection_to(const Attempt& attempt) {
 
 void check_type(const TensorSpec& spec, const Item& item) {
   const bool integer = item.dtype == DType::int32 || item.dtype == DType::int64;
-  const bool offsets = spec.kind == Kind::offsets;
-  if (item.dtype && integer == offsets) return;
-  core::refuse(spec.name, offsets ? "I32 or I64" : "a floating-point type: F64, F32, BF16 or F16",
+  const bool indices = spec.type == TypeRule::indices;
+  if (item.dtype && integer == indices) return;
+  core::refuse(spec.name, indices ? "I32 or I64" : "a floating-point type: F64, F32, BF16 or F16",
                printable(item.type));
 }
 
@@ -47,8 +47,12 @@ void check_results(const Operator& op, const FileKeys& keys) {
         "do: the gradients need this tensor, the gradient of o; it is absent. If it has another "
         "name, give that with --tensor do=KEY");
   }
-  if (has([](auto& spec) { return spec.only_if_gated; }) && !keys.contains("g")) {
-    throw std::invalid_argument("g: the file has results that need this tensor; it is absent");
+  for (const auto& [name, key] : keys) {
+    const TensorSpec& spec = *op.find(name);
+    if (spec.needs.empty() || keys.contains(spec.needs)) continue;
+    throw std::invalid_argument(concat(spec.needs, ": the file has ",
+                                       spec.is_result() ? "results" : "inputs",
+                                       " that need this tensor; it is absent"));
   }
 }
 
@@ -73,15 +77,15 @@ void settle_layout(Reading& reading, const Metadata& metadata,
         [&] { check_call(op, settings, heads_first ? exchanged : reading.shapes, offsets); });
   };
   const auto fits = [&](const Settings& settings) {
-    reading.may_be_tokens_first = stated != true && !objection(false, settings);
-    reading.may_be_heads_first = stated != false && !objection(true, settings);
+    reading.may_be_tokens_first = stated != true && !objection(/*heads_first=*/false, settings);
+    reading.may_be_heads_first = stated != false && !objection(/*heads_first=*/true, settings);
     return reading.may_be_tokens_first || reading.may_be_heads_first;
   };
   if (fits(reading.settings)) return;
 
   Settings v_first = reading.settings;
   v_first.state_v_first = true;
-  if (op.has_flag("state_v_first") && !metadata.contains("state_v_first") && fits(v_first)) {
+  if (op.has_setting("state_v_first") && !metadata.contains("state_v_first") && fits(v_first)) {
     reading.settings = v_first;
     reading.notes.emplace_back("read the states as [V, K], as their shapes require");
     return;
@@ -111,7 +115,7 @@ Reading read_as(const Operator& op, const Archive& file, const Metadata& metadat
 Reading read_as_likeliest(const Archive& file, const Metadata& metadata, const FileKeys& chosen) {
   std::vector<Reading> readings;
   std::optional<std::string> first_objection;
-  for (const Operator* op : likeliest_operators(file, chosen)) {
+  for (const Operator* op : likeliest_operators(file, chosen, version_in(metadata))) {
     const auto objection =
         objection_to([&] { readings.push_back(read_as(*op, file, metadata, chosen)); });
     if (!first_objection) first_objection = objection;
@@ -134,11 +138,13 @@ Reading read_as_likeliest(const Archive& file, const Metadata& metadata, const F
   return only;
 }
 
-/// The operator that the metadata name, but the gated delta rule if that is the plain one with a g.
+/// The operator that the metadata name, or its gated variant if the file has the gate.
 const Operator& stated_operator(const Operator& named, const Archive& file,
                                 const FileKeys& chosen) {
-  const auto is_g = [&](auto& item) { return standard_name(file.name_in(item.first)) == "g"; };
-  return operator_for(named.name, chosen.contains("g") || std::ranges::any_of(file.items, is_g));
+  return operator_for(named.name, [&](const std::string& name) {
+    const auto is_it = [&](auto& item) { return standard_name(file.name_in(item.first)) == name; };
+    return chosen.contains(name) || std::ranges::any_of(file.items, is_it);
+  });
 }
 
 }  // namespace

@@ -32,9 +32,9 @@ std::vector<std::string> unread_keys(const Archive& file, const Reading& reading
 }
 
 bool is_missing_result(const TensorSpec& spec, const FileKeys& keys) {
-  if (keys.contains(spec.name) || (spec.only_if_gated && !keys.contains("g"))) return false;
+  if (keys.contains(spec.name) || (!spec.needs.empty() && !keys.contains(spec.needs))) return false;
   if (spec.role == Role::gradient) return keys.contains("do");
-  return spec.name == "o" || spec.name == "ht";
+  return spec.role == Role::output && !spec.is_extra();
 }
 
 /// The shapes that a tensor of this call may be saved in: tokens or heads first, and a state either
@@ -72,7 +72,7 @@ void check_metadata_hold_no_input(const Archive& file, const Reading& reading) {
   for (const auto& [key, value] : file.metadata) {
     const TensorSpec* spec = reading.op->find(standard_name(file.name_in(key)));
     if (!spec || reading.keys.contains(spec->name) || is_none(value)) continue;
-    if (spec->kind != Kind::offsets && spec->kind != Kind::head_decay) continue;
+    if (spec->axes.size() > 1) continue;
     throw std::invalid_argument(concat("ambiguous: ", quoted_key(key), " could be ", spec->name,
                                        ", but is no tensor: save it as one, or pass --ignore ",
                                        shell_word(key), " to leave it out"));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/cases/generate.hpp"
+
 namespace chunkwise::harness {
 
 GpuCase::GpuCase(const Case& c, const cuda::Options& options)
@@ -10,7 +12,7 @@ GpuCase::GpuCase(const Case& c, const cuda::Options& options)
       stream_(gpu::make_stream()),
       call_{.views = {}, .settings = c.settings} {
   for (const TensorSpec& spec : op_->tensors) {
-    if (!c.has(spec.name)) continue;
+    if (!c.has(spec.name) || !spec.overwrites.empty()) continue;
     const Tensor& tensor = c[spec.name];
     const auto [data, bytes] = poisoned(tensor.bytes().size());
     if (!spec.is_result()) gpu::copy(tensor.bytes().data(), data, bytes, stream());
@@ -38,7 +40,8 @@ double GpuCase::median_time(const std::vector<Pass>& passes) const {
 void GpuCase::download(Case& c) const {
   for (const TensorSpec& spec : results_of(c)) {
     const std::span<std::byte> bytes = c[spec.name].bytes();
-    gpu::copy(call_[spec.name].data, bytes.data(), bytes.size(), stream());
+    const View result = call_[spec.overwrites.empty() ? spec.name : spec.overwrites];
+    gpu::copy(result.data, bytes.data(), bytes.size(), stream());
   }
 }
 
@@ -59,7 +62,7 @@ cuda::Plan plan_for(const Operator& op, const Sizes& sizes, DType working_type,
   Call call;
   for (const TensorSpec& spec : op.tensors) {
     if (spec.role != Role::input || spec.is_optional()) continue;
-    const DType dtype = spec.kind == Kind::vector ? working_type : DType::float32;
+    const DType dtype = dtype_of(spec, {.dtype = working_type, .scalar_dtype = DType::float32});
     call.views[spec.name] =
         dense_view(anywhere.get(), dtype, shape_of(spec, sizes, sizes.B, {}), Device::cuda);
   }

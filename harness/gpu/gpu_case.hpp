@@ -20,7 +20,7 @@ class GpuCase {
   const cuda::Plan& plan() const { return plan_; }
   void* stream() const { return stream_.get(); }
 
-  /// Queues the passes, in order.
+  /// Queues the passes, in order. An input that is updated in place changes with every run.
   void run(const std::vector<Pass>& passes) const;
 
   /// The median milliseconds of run(passes), once warm.

@@ -52,7 +52,7 @@ std::future<Case> compute_soundly(const Case& c, DType precision, reference::Opt
 Case nearby(Case c, DType precision, int draw) {
   const double step = least_tolerance(precision);
   for (const TensorSpec& spec : c.op->tensors) {
-    if (spec.kind != Kind::vector || spec.is_result() || !c.has(spec.name)) continue;
+    if (spec.type != TypeRule::working || spec.is_result() || !c.has(spec.name)) continue;
     const Random random(draw, spec.name);
     Tensor& tensor = c[spec.name];
     for (std::int64_t i = 0; i < tensor.size(); ++i) {
@@ -269,7 +269,7 @@ DType working_precision(const Case& c) {
   DType precision = DType::float64;
   for (const TensorSpec& spec : c.op->tensors) {
     const bool is_forward = spec.role == Role::input || spec.role == Role::output;
-    if (spec.kind == Kind::vector && is_forward && c.has(spec.name)) {
+    if (spec.type == TypeRule::working && is_forward && c.has(spec.name)) {
       precision = coarser(precision, c[spec.name].dtype());
     }
   }

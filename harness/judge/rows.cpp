@@ -54,7 +54,7 @@ Rows rows_of(const TensorSpec& spec, const Shape& shape) {
   if (spec.axes[0] != Axis::B) {
     return {1, shape[0], shape[1], elements_from(2), /*has_tokens=*/false};
   }
-  if (spec.axes[1] == Axis::T) return {shape[0], shape[1], shape[2], elements_from(3)};
+  if (spec.has_tokens()) return {shape[0], shape[1], shape[2], elements_from(3)};
   return {
       shape[0], shape[2], shape[1], elements_from(3), /*has_tokens=*/true, /*heads_first=*/true};
 }

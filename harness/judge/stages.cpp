@@ -47,15 +47,17 @@ void hand_states_over(Case& c, const reference::Options& options) {
 std::vector<TensorSpec> stage_tensors_of(const Operator& op) {
   using enum Axis;
   std::vector<TensorSpec> specs;
-  const Axis heads = op.find("o")->axes[2];
+  const Axis heads = op.groups_heads() ? HV : H;
   if (op.stages) {
-    specs = {{"stage_t", Role::stage, Kind::vector, {B, T, heads, C}},
-             {"stage_w", Role::stage, Kind::vector, {B, T, heads, K}},
-             {"stage_u", Role::stage, Kind::vector, {B, T, heads, V}}};
+    specs = {{"stage_t", Role::stage, {B, T, heads, C}, TypeRule::working, Meaning::strength},
+             {"stage_w", Role::stage, {B, T, heads, K}, TypeRule::working, Meaning::key},
+             {"stage_u", Role::stage, {B, T, heads, V}, TypeRule::working, Meaning::value}};
   }
-  if (const TensorSpec* h0 = op.find("h0")) {
-    specs.push_back(
-        {"stage_h", Role::stage, Kind::state, {chunks, heads, h0->axes[2], h0->axes[3]}});
+  if (const TensorSpec* state = op.find(Meaning::state)) {
+    TensorSpec& chunk_states = specs.emplace_back(*state);
+    chunk_states.name = "stage_h";
+    chunk_states.role = Role::stage;
+    chunk_states.axes.front() = chunks;
   }
   return specs;
 }

@@ -22,7 +22,8 @@ constexpr double kLocallyCancelled = 1e-4;
 
 /// The gradient of beta or g is a sum over channels, which may cancel at every token of a head.
 bool is_a_sum(const TensorSpec& result) {
-  return result.role == Role::gradient && result.axes.size() == 3;
+  return result.role == Role::gradient &&
+         (result.meaning == Meaning::strength || result.meaning == Meaning::log_decay);
 }
 
 double root_mean_square(const Tensor& tensor) {
@@ -43,7 +44,9 @@ Case blank_copy(const Case& c) {
   Case blank{.op = c.op, .settings = c.settings};
   for (const TensorSpec& spec : c.op->tensors) {
     const bool present = c.has(spec.name);
-    const bool required = !spec.is_optional() && (spec.role == Role::output || backward);
+    const bool required = spec.presence == Presence::required &&
+                          (spec.needs.empty() || c.has(spec.needs)) &&
+                          (spec.role == Role::output || backward);
     if (spec.is_result() && (present || required)) {
       blank.tensors[spec.name] = Tensor(present ? c[spec.name].dtype() : DType::float64,
                                         shape_of(spec, sizes, sequence_count(c), c.settings));
@@ -77,7 +80,8 @@ Truth::Truth(const Case& c) : exact_(blank_copy(c)) {
   for (const TensorSpec& spec : results_of(exact_)) {
     const double size = norm(exact_[spec.name]);
     const double terms = size_of_terms(spec, products);
-    const bool cancels = size <= kCancelled * terms || c.op->cancels(c, spec.name);
+    const bool cancels =
+        size <= kCancelled * terms || (c.op->cancels && c.op->cancels(c, spec.name));
     sizes_[spec.name] = {size, cancels ? terms : 0};
   }
 }
@@ -140,9 +144,9 @@ double Truth::size_of_products() const {
 /// of x.
 double Truth::size_of_terms(const TensorSpec& result, double products) const {
   if (result.role != Role::gradient) return 0;
-  if (result.kind == Kind::log_decay) return products;
+  if (result.meaning == Meaning::log_decay) return products;
 
-  const std::string input = result.name.substr(1);
+  const std::string& input = result.gradient_of;
   const double input_size = exact_.has(input) ? root_mean_square(exact_[input]) : 0;
   return input_size > 0 ? products / input_size : 0;
 }

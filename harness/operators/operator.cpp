@@ -1,42 +1,68 @@
 #include "harness/operators/operator.hpp"
 
 #include <algorithm>
-#include <array>
-#include <stdexcept>
 
+#include "core/registry.hpp"
 #include "harness/judge/stages.hpp"
-#include "harness/operators/based.hpp"
-#include "harness/operators/delta_rule.hpp"
-#include "harness/operators/iplr.hpp"
-#include "harness/operators/path.hpp"
-#include "harness/operators/retention.hpp"
+#include "harness/operators/traits.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
+namespace {
 
-std::span<const Operator> operators() {
-  static const std::array table = [] {
-    std::array rows{
-        delta_rule(), gated_delta_rule(), iplr(), retention(), based(), path(),
-    };
-    for (Operator& op : rows) op.stage_tensors = stage_tensors_of(op);
+/// Makes each tensor that is updated in place an input, and adds an output for its new contents.
+void split_updated(std::vector<TensorSpec>& tensors) {
+  std::vector<TensorSpec> outputs;
+  for (TensorSpec& spec : tensors) {
+    if (spec.role != Role::updated) continue;
+    TensorSpec& after = outputs.emplace_back(spec);
+    after.name += "_after";
+    after.role = Role::output;
+    after.overwrites = spec.name;
+    spec.role = Role::input;
+  }
+  tensors.insert(tensors.end(), outputs.begin(), outputs.end());
+}
+
+template <class Args>
+void add_rows(std::vector<Operator>& table) {
+  for (const core::Entry& entry : core::entries_of<Args>()) {
+    Operator op{entry, traits_of<Args>(entry)};
+    split_updated(op.tensors);
+    op.stage_tensors = stage_tensors_of(op);
+    table.push_back(op);
+  }
+}
+
+const Operator& row_of(const core::Entry& entry) {
+  return *std::ranges::find(operators_and_steps(), entry.name, &Operator::name);
+}
+
+}  // namespace
+
+std::span<const Operator> operators_and_steps() {
+  static const std::vector<Operator> table = [] {
+    std::vector<Operator> rows;
+#define CHUNKWISE_ADD(Args) add_rows<Args>(rows);
+    CHUNKWISE_CALLS(CHUNKWISE_ADD)
+#undef CHUNKWISE_ADD
     return rows;
   }();
   return table;
 }
 
-const Operator& operator_named(std::string_view name) {
-  std::string known;
-  for (const Operator& op : operators()) {
-    if (op.name == name) return op;
-    known += (known.empty() ? "" : ", ") + op.name;
-  }
-  throw std::invalid_argument(
-      concat("op: expected one of ", known, "; got \"", printable(name), "\""));
+std::span<const Operator> operators() {
+  const std::span<const Operator> all = operators_and_steps();
+  return {all.begin(), std::ranges::find_if(all, &Operator::is_step)};
 }
 
-const Operator& operator_for(std::string_view name, bool has_g) {
-  return operator_named(name == "delta_rule" && has_g ? "gated_delta_rule" : name);
+const Operator& operator_named(std::string_view name) {
+  return row_of(core::entry_named(printable(name)));
+}
+
+const Operator& operator_for(std::string_view name,
+                             const std::function<bool(const std::string&)>& has) {
+  return row_of(core::entry_for(printable(name), has));
 }
 
 const TensorSpec* Operator::find(std::string_view tensor) const {
@@ -47,22 +73,11 @@ const TensorSpec* Operator::find(std::string_view tensor) const {
   return nullptr;
 }
 
-bool Operator::has_flag(std::string_view flag) const {
-  return std::ranges::count(flags, flag) != 0;
-}
-
-bool Operator::groups_heads() const { return std::ranges::count(find("o")->axes, Axis::HV) != 0; }
-
-bool Operator::groups_queries() const { return std::ranges::count(find("q")->axes, Axis::HV) != 0; }
-
-std::vector<TensorSpec> with_gradients(std::vector<TensorSpec> tensors) {
-  for (const auto& [name, role, kind, axes, only_if_gated] : std::vector(tensors)) {
-    constexpr std::array kWithout{Kind::offsets, Kind::map, Kind::head_decay, Kind::cache};
-    if (std::ranges::count(kWithout, kind) != 0) continue;
-    const Role its_role = role == Role::input ? Role::gradient : Role::incoming;
-    tensors.push_back({"d" + name, its_role, kind, axes, only_if_gated});
-  }
-  return tensors;
+const TensorSpec* Operator::head_decay() const {
+  const auto found = std::ranges::find_if(tensors, [](const TensorSpec& spec) {
+    return spec.meaning == Meaning::log_decay && !spec.has_tokens();
+  });
+  return found == tensors.end() ? nullptr : &*found;
 }
 
 }  // namespace chunkwise::harness

@@ -18,35 +18,37 @@ struct Run {
   std::string kernel;
   DType precision;
   double forward_ms;
-  double both_ms;
+  std::optional<double> both_ms{};  ///< Absent if there is no backward pass.
 };
 
 Run run_on_gpu(Case& c) {
   const GpuCase on_gpu(c);
+  on_gpu.run(passes_of(c));
+  on_gpu.download(c);  // Before the timing, in which a decode step moves its caches again.
   Run run{
       .kernel = on_gpu.plan().kernel,
       .precision = precision_of(on_gpu.plan().rung, c["q"].dtype()),
       .forward_ms = on_gpu.median_time({Pass::forward}),
-      .both_ms = on_gpu.median_time({Pass::forward, Pass::backward}),
   };
-  on_gpu.download(c);
+  if (!c.op->is_step()) run.both_ms = on_gpu.median_time({Pass::forward, Pass::backward});
   return run;
 }
 
 Run run_on_cpu(Case& c) {
   using Clock = std::chrono::steady_clock;
-  const Call call = call_of(c);
+  const Call call = start_call(c);
   const Clock::time_point start = Clock::now();
   const auto ms_after = [&](Pass pass) {
     c.op->run_reference(call, pass, {.arithmetic = DType::float32});
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
   };
-  return {
+  Run run{
       .kernel = "the chunked reference in float32, on the CPU",
       .precision = DType::float32,
       .forward_ms = ms_after(Pass::forward),
-      .both_ms = ms_after(Pass::backward),
   };
+  if (!c.op->is_step()) run.both_ms = ms_after(Pass::backward);
+  return run;
 }
 
 Verdict check_one(const Operator& op, DType dtype, Run (*runner)(Case&)) {
@@ -54,9 +56,10 @@ Verdict check_one(const Operator& op, DType dtype, Run (*runner)(Case&)) {
   const Run run = runner(c);
   const Report report = judge(c, {.precision = run.precision});
   std::cout << '\n'
-            << describe(c) << "\n  kernel: " << run.kernel << "\n  time: "  //
-            << fixed(run.forward_ms, 3) << " ms forward, "                  //
-            << fixed(run.both_ms, 3) << " ms forward + backward\n"
+            << describe(c) << "\n  kernel: " << run.kernel
+            << "\n  time: " << fixed(run.forward_ms, 3) << " ms forward"
+            << (run.both_ms ? concat(", ", fixed(*run.both_ms, 3), " ms forward + backward") : "")
+            << '\n'
             << describe(report) << std::flush;
   return report.verdict();
 }
@@ -67,7 +70,7 @@ Status check(const std::vector<std::string>& names) {
   std::vector<const Operator*> chosen(names.size());
   std::ranges::transform(names, chosen.begin(), [](auto& name) { return &operator_named(name); });
   if (chosen.empty()) {
-    for (const Operator& op : operators()) chosen.push_back(&op);
+    for (const Operator& op : operators_and_steps()) chosen.push_back(&op);
   }
 
   const gpu::Inventory inventory = gpu::inventory();

@@ -1,6 +1,7 @@
 #include "harness/program/command_line.hpp"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <iostream>
 
@@ -36,10 +37,15 @@ CLI::Option* add_switch(CLI::App& app, Metadata& metadata, const std::string& fl
 /// The settings of a call. Returns those that a suite varies for itself.
 std::vector<CLI::Option*> add_settings(CLI::App& app, Metadata& metadata) {
   add_key(app, metadata, "chunk-size", "Your kernel's chunk size; by default 64");
-  add_switch(app, metadata, "state-v-first", "The states are [V, K]");
-  return {add_key(app, metadata, "scale", "By default K^-1/2"),
-          add_switch(app, metadata, "use-qk-l2norm", "The delta rule normalizes q and k itself"),
-          add_switch(app, metadata, "use-norm", "Based divides o by z, unless this is =false")};
+  std::vector<CLI::Option*> varied;
+  for (const Setting& setting : kSettings) {
+    std::string flag(setting.name);
+    std::ranges::replace(flag, '_', '-');
+    const auto add = setting.is_flag() ? add_switch : add_key;
+    CLI::Option* const option = add(app, metadata, flag, std::string(setting.help));
+    if (setting.name != "state_v_first") varied.push_back(option);  // A suite keeps one layout.
+  }
+  return varied;
 }
 
 /// An option whose value is the name of one of the choices.
@@ -104,7 +110,8 @@ std::vector<CLI::Option*> add_recipe(CLI::App& app, GenRequest& request) {
   recipe.sizes.H = 2;
   return {
       app.add_option("-B", recipe.sizes.B, "Batch items; by default 1")->check(from_0),
-      app.add_option("-T", request.tokens, "Tokens; by default 256, or the last offset")
+      app.add_option("-T", request.tokens,
+                     "Tokens, or a decode step's cache rows; by default 256, or the last offset")
           ->check(from_0),
       app.add_option("-H", recipe.sizes.H, "Key heads; by default 2")->check(from_1),
       app.add_option("--group", request.group,
@@ -116,7 +123,8 @@ std::vector<CLI::Option*> add_recipe(CLI::App& app, GenRequest& request) {
       app.add_flag("--states", recipe.states, "Add h0 and ht, and their gradients"),
       app.add_flag("--extras", recipe.extras, "Add retention's attn, Based's z or PaTH's caches"),
       app.add_flag_callback(
-          "--no-gate", [&recipe] { recipe.gated = false; }, "Leave out PaTH's g"),
+          "--no-gate", [&recipe] { recipe.gated = false; },
+          "Leave out an optional g, such as PaTH's"),
       add_choice(app, "--keys", recipe.regime.keys, enumerators<Keys>(kKeysNames.size()),
                  "How keys are drawn"),
       add_choice(app, "--gate", recipe.regime.gate, enumerators<Gate>(kGateNames.size()),

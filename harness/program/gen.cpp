@@ -39,7 +39,12 @@ void check_request(const Operator& op, const GenRequest& request) {
   need(request.group != 1, op.groups_heads(), "--group", "grouped heads");
   need(recipe.regime.gate != Gate::mixed, op.has_gate(), "--gate", "gate");
   need(recipe.regime.beta.high != kOrdinaryBeta, op.has_beta(), "--beta", "beta");
-  need(!recipe.gated, op.find("g") && op.find("g")->is_optional(), "--no-gate", "optional gate");
+  need(!recipe.gated, op.has_optional_gate(), "--no-gate", "optional gate");
+  need(!recipe.offsets.empty(), op.find(Meaning::offsets) != nullptr, "--offsets",
+       "packed sequences");
+  if (op.is_step() && request.tokens == 0) {
+    throw std::invalid_argument("-T: expected caches of at least 1 row, got 0");
+  }
 }
 
 Trial single_trial(const Operator& op, const GenRequest& request) {

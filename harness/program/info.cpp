@@ -12,7 +12,7 @@ using namespace harness;
 
 std::string kernels_on_current_card() {
   std::vector<Row> rows{{"", "operator", "K x V", "type", "kernel"}};
-  for (const Operator& op : operators()) {
+  for (const Operator& op : operators_and_steps()) {
     for (const DType dtype : {DType::bfloat16, DType::float16, DType::float32}) {
       rows.push_back({"", op.name, concat(op.typical.K, " x ", op.typical.V),
                       concat(name_of(dtype)), plan_for(op, op.typical, dtype).kernel});
@@ -28,7 +28,7 @@ Status info() {
   const gpu::Inventory inventory = gpu::inventory();
   if (inventory.cards.empty()) {
     std::cout << "No GPU (" << inventory.why_none << "). On the CPU, the reference runs:\n";
-    for (const Operator& op : operators()) std::cout << "  " << op.name << '\n';
+    for (const Operator& op : operators_and_steps()) std::cout << "  " << op.name << '\n';
     return Status::passed;
   }
 

@@ -28,6 +28,8 @@ constexpr std::int64_t based_features(std::int64_t K) { return 1 + K + K * (K + 
 /// There are B batch items of T tokens and H heads. N, the number of sequences, is B, or one less
 /// than the length of `cu_seqlens`.
 ///
+/// On the GPU, K may be up to 128 and V up to 256.
+///
 /// In a tensor of rank 4 the last dimension is contiguous; every other stride is free. A forward
 /// pass ignores the fields of the backward pass, and a backward pass ignores the forward results.
 /// What a call writes must not overlap what it reads, except that `ht` may be `h0` itself.

@@ -29,11 +29,7 @@
 #include <string>
 #include <string_view>
 
-#include "chunkwise/based.hpp"
-#include "chunkwise/delta_rule.hpp"
-#include "chunkwise/iplr.hpp"
-#include "chunkwise/path.hpp"
-#include "chunkwise/retention.hpp"
+#include "chunkwise/operators.hpp"
 #include "chunkwise/tensor.hpp"
 #include "chunkwise/wy.hpp"
 
@@ -101,42 +97,40 @@ struct Resources {
   void* stream = nullptr;  ///< A cudaStream_t.
 };
 
+/// Declares plan() for one operator.
+#define CHUNKWISE_PLAN(Args) Plan plan(const Args& args, const Options& options = {});
+
 /// Chooses the kernels for a call, and reads no tensor's contents. It needs the inputs only. A
 /// result or an incoming gradient that is absent is taken to be dense; one with a pointer or stride
 /// that is not a multiple of 16 bytes needs more workspace, so show it here. Show `ht`, `dht` and
 /// `dh0` too if the call has them, since the parallel form has no states.
 ///
-/// | | Largest K | Largest V |
-/// |---|---|---|
-/// | The delta rule and IPLR | 256 | 512 |
-/// | Retention | 512 | 512 |
-/// | Based | 128 | 256 |
-/// | PaTH | 128 | 128 |
+/// There is one overload for each argument struct of CHUNKWISE_OPERATORS, as there is of forward()
+/// and backward(). Each struct's comment gives its largest K and V.
 /// @{
-Plan plan(const DeltaRuleArgs& args, const Options& options = {});
-Plan plan(const IplrArgs& args, const Options& options = {});
-Plan plan(const RetentionArgs& args, const Options& options = {});
-Plan plan(const BasedArgs& args, const Options& options = {});
-Plan plan(const PathArgs& args, const Options& options = {});
+CHUNKWISE_OPERATORS(CHUNKWISE_PLAN)
 /// @}
+#undef CHUNKWISE_PLAN
+
+/// Declares forward() for one operator.
+#define CHUNKWISE_FORWARD(Args) \
+  void forward(const Args& args, const Resources& resources, const Options& options = {});
 
 /// Writes `o`, and each other forward result that is present.
 /// @{
-void forward(const DeltaRuleArgs& args, const Resources& resources, const Options& options = {});
-void forward(const IplrArgs& args, const Resources& resources, const Options& options = {});
-void forward(const RetentionArgs& args, const Resources& resources, const Options& options = {});
-void forward(const BasedArgs& args, const Resources& resources, const Options& options = {});
-void forward(const PathArgs& args, const Resources& resources, const Options& options = {});
+CHUNKWISE_OPERATORS(CHUNKWISE_FORWARD)
 /// @}
+#undef CHUNKWISE_FORWARD
+
+/// Declares backward() for one operator.
+#define CHUNKWISE_BACKWARD(Args) \
+  void backward(const Args& args, const Resources& resources, const Options& options = {});
 
 /// Writes the gradients.
 /// @{
-void backward(const DeltaRuleArgs& args, const Resources& resources, const Options& options = {});
-void backward(const IplrArgs& args, const Resources& resources, const Options& options = {});
-void backward(const RetentionArgs& args, const Resources& resources, const Options& options = {});
-void backward(const BasedArgs& args, const Resources& resources, const Options& options = {});
-void backward(const PathArgs& args, const Resources& resources, const Options& options = {});
+CHUNKWISE_OPERATORS(CHUNKWISE_BACKWARD)
 /// @}
+#undef CHUNKWISE_BACKWARD
 
 /// The bytes of scratch that decode() needs. It reads no tensor's contents, and needs no `o`.
 std::size_t decode_workspace(const PathDecodeArgs& args);

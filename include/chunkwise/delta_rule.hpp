@@ -17,6 +17,8 @@ namespace chunkwise {
 /// value head h uses key head h / (HV / H). N, the number of sequences, is B, or one less than the
 /// length of `cu_seqlens`.
 ///
+/// On the GPU, K may be up to 256 and V up to 512.
+///
 /// In a tensor of rank 4 the last dimension is contiguous; every other stride is free. A forward
 /// pass ignores the fields of the backward pass, and a backward pass ignores `o` and `ht`. What a
 /// call writes must not overlap what it reads, except that `ht` may be `h0` itself.

@@ -18,6 +18,8 @@ namespace chunkwise {
 /// query head h uses key head h / (HQ / H). N, the number of sequences, is B, or one less than the
 /// length of `cu_seqlens`. On the GPU, `w`, its gradient and the two caches are float32.
 ///
+/// On the GPU, K and V may be up to 128.
+///
 /// In a tensor of rank 4 the last dimension is contiguous; every other stride is free. A forward
 /// pass ignores the fields of the backward pass, and a backward pass ignores the forward results.
 /// What a call writes must not overlap what it reads.

@@ -8,11 +8,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "chunkwise/based.hpp"
-#include "chunkwise/delta_rule.hpp"
-#include "chunkwise/iplr.hpp"
-#include "chunkwise/path.hpp"
-#include "chunkwise/retention.hpp"
+#include "chunkwise/operators.hpp"
 #include "chunkwise/tensor.hpp"
 #include "chunkwise/wy.hpp"
 
@@ -37,23 +33,24 @@ struct Options {
   int threads = 0;  ///< The most threads to use; 0 means one for each core.
 };
 
-/// Writes `o`, and each other forward result that is present. K and V may be up to 1024.
+/// Declares forward() for one operator.
+#define CHUNKWISE_FORWARD(Args) void forward(const Args& args, const Options& options = {});
+
+/// Writes `o`, and each other forward result that is present. K and V may be up to 1024. There is
+/// one overload for each argument struct of CHUNKWISE_OPERATORS, as there is of backward().
 /// @{
-void forward(const DeltaRuleArgs& args, const Options& options = {});
-void forward(const IplrArgs& args, const Options& options = {});
-void forward(const RetentionArgs& args, const Options& options = {});
-void forward(const BasedArgs& args, const Options& options = {});
-void forward(const PathArgs& args, const Options& options = {});
+CHUNKWISE_OPERATORS(CHUNKWISE_FORWARD)
 /// @}
+#undef CHUNKWISE_FORWARD
+
+/// Declares backward() for one operator.
+#define CHUNKWISE_BACKWARD(Args) void backward(const Args& args, const Options& options = {});
 
 /// Writes the gradients. It needs nothing from a forward call.
 /// @{
-void backward(const DeltaRuleArgs& args, const Options& options = {});
-void backward(const IplrArgs& args, const Options& options = {});
-void backward(const RetentionArgs& args, const Options& options = {});
-void backward(const BasedArgs& args, const Options& options = {});
-void backward(const PathArgs& args, const Options& options = {});
+CHUNKWISE_OPERATORS(CHUNKWISE_BACKWARD)
 /// @}
+#undef CHUNKWISE_BACKWARD
 
 /// One step of PaTH's decoding, which is the same in every form. Writes `o` and updates the caches.
 void decode(const PathDecodeArgs& args, const Options& options = {});

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chunkwise/settings.hpp"
 #include "chunkwise/tensor.hpp"
 
 /// Tests a kernel of yours against the reference.
@@ -25,10 +26,16 @@ struct Call {
   std::string op{};                                        ///< Such as "gated_delta_rule".
   std::map<std::string, ConstView, std::less<>> inputs{};  ///< With the incoming gradients.
   std::map<std::string, View, std::less<>> results{};      ///< Outputs and gradients.
-  std::optional<double> scale{};  ///< K^-1/2 if absent. A Kernel is always given one.
-  bool use_qk_l2norm = false;     ///< As in DeltaRuleArgs.
-  bool use_norm = true;           ///< As in BasedArgs.
-  bool state_v_first = false;     ///< As in either.
+
+/// Declares the member for one setting.
+#define CHUNKWISE_MEMBER(Type, name, initial, help) Type name = initial;
+
+  /// The settings: a member for each of CHUNKWISE_SETTINGS, such as `scale` and `state_v_first`.
+  /// Each means what it does in the operator's argument struct. A Kernel is always given a `scale`.
+  /// @{
+  CHUNKWISE_SETTINGS(CHUNKWISE_MEMBER)
+  /// @}
+#undef CHUNKWISE_MEMBER
 
   /// The tensor of that name, or if there is none, a view that is false.
   /// @{

@@ -13,10 +13,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "harness/cases/case.hpp"
+#include "core/entry.hpp"
 
 namespace chunkwise::python {
 
@@ -36,22 +37,23 @@ View view_of(std::string_view name, nb::handle tuple);
 /// The view must be on the CPU.
 nb::tuple tuple_of(const ConstView& view);
 
-/// One call of an operator, on memory that Python keeps alive.
-struct Call : harness::Call {
-  Call(std::string_view op_name, const nb::dict& tensors, std::optional<double> scale,
-       const nb::dict& flags);
+/// Every setting, by name.
+nb::dict dict_of(const core::Settings& settings);
 
-  /// A copy of a call on the CPU, with its shapes and offsets checked.
-  harness::Case copy() const;
+/// One call of an operator, on memory that Python keeps alive.
+struct Call : core::Call {
+  /// A setting that is not among those `given` has its default.
+  Call(std::string_view op_name, const nb::dict& tensors, const nb::dict& given);
 
   /// The same call on other memory: an address for each tensor, in the order that they came in.
   Call at(const nb::list& addresses) const;
 
-  const harness::Operator& op;
-  std::vector<std::string_view> names;  ///< In that order. The table owns them.
+  const core::Entry& op;
+  std::vector<std::string> names;  ///< Of the tensors, in that order.
 };
 
-void bind_files(nb::module_& module);
+// The harness's part of the module, which binding/harness/ defines. No operator call uses it.
+void bind_cases(nb::module_& module);
 void bind_verify(nb::module_& module);
 
 }  // namespace chunkwise::python

@@ -1,17 +1,45 @@
-// The table of operators, and the calls of its rows.
+// The operators' schemas, and calls of the library. It does not use the harness.
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <ranges>
+#include <string>
 
 #include "core/checks.hpp"
-#include "harness/judge/stages.hpp"
-#include "harness/support/text.hpp"
+#include "core/registry.hpp"
 #include "python/binding/binding.hpp"
 
 namespace chunkwise::python {
+namespace {
 
-using harness::concat;
-using harness::Pass;
+using core::Pass;
+using std::to_string;
+
+// A setting of each type, from the value that Python gives.
+
+void read(std::string_view /*name*/, nb::handle value, bool& flag) {
+  flag = static_cast<bool>(nb::bool_(value));
+}
+
+void read(std::string_view name, nb::handle value, std::optional<double>& number) {
+  if (nb::try_cast(value, number)) return;
+  const std::string type = nb::inst_name(value).c_str();
+  throw nb::type_error((std::string(name) + ": expected a number, got " + type).c_str());
+}
+
+core::Settings settings_of(const nb::dict& given) {
+  core::Settings settings;
+  for (const auto& [key, value] : given) {
+    const auto name = nb::cast<std::string>(key);
+    const auto* setting = std::ranges::find(core::kSettings, name, &core::Setting::name);
+    if (setting == core::kSettings.end()) {
+      throw nb::type_error(("unexpected keyword argument '" + name + "'").c_str());
+    }
+    setting->visit(settings, [&](auto& member) { read(name, value, member); });
+  }
+  return settings;
+}
+
+}  // namespace
 
 std::optional<DType> find_dtype(std::string_view name) {
   using enum DType;
@@ -32,7 +60,7 @@ View view_of(std::string_view name, nb::handle tuple) {
   const auto strides = nb::cast<nb::tuple>(fields[4]);
   const auto rank = static_cast<int>(shape.size());
   if (rank < 1 || rank > kMaxRank) {
-    core::refuse(name, concat("1 to ", kMaxRank, " dimensions"), concat(rank));
+    core::refuse(name, "1 to " + to_string(kMaxRank) + " dimensions", to_string(rank));
   }
   View view{.data = PyLong_AsVoidPtr(fields[0].ptr()),
             .dtype = dtype_named(name, nb::cast<std::string_view>(fields[1])),
@@ -47,48 +75,39 @@ View view_of(std::string_view name, nb::handle tuple) {
 
 nb::tuple tuple_of(const ConstView& view) {
   const auto first = [&](const auto& all) {
-    return nb::tuple(nb::cast(harness::Shape(all.begin(), all.begin() + view.rank)));
+    return nb::tuple(nb::cast(std::vector(all.begin(), all.begin() + view.rank)));
   };
   return nb::make_tuple(reinterpret_cast<std::uintptr_t>(view.data), name_of(view.dtype), -1,
                         first(view.shape), first(view.strides));
 }
 
-Call::Call(std::string_view op_name, const nb::dict& tensors, std::optional<double> scale,
-           const nb::dict& flags)
-    : op(harness::operator_for(op_name, tensors.contains("g"))) {
+nb::dict dict_of(const core::Settings& settings) {
+  nb::dict values;
+  for (const core::Setting& setting : core::kSettings) {
+    values[nb::cast(setting.name)] = setting.visit(settings, [](auto x) { return nb::cast(x); });
+  }
+  return values;
+}
+
+Call::Call(std::string_view op_name, const nb::dict& tensors, const nb::dict& given)
+    : op(core::entry_for(op_name, [&](auto& name) { return tensors.contains(name.c_str()); })) {
   for (const auto& [key, tuple] : tensors) {
-    const auto name = nb::cast<std::string_view>(key);
-    const harness::TensorSpec* const spec = op.find(name);
-    if (!spec) core::refuse(name, concat("a tensor of ", op.name), "another");
-    names.emplace_back(spec->name);
+    const std::string& name = names.emplace_back(nb::cast<std::string>(key));
     views.emplace(name, view_of(name, tuple));
   }
-  settings.scale = scale;
-  for (const harness::Flag& flag : harness::kFlags) {
-    settings.*flag.member = nb::cast<bool>(flags[nb::str(flag.name.data(), flag.name.size())]);
-    if (flag.is_default_in(settings) || op.has_flag(flag.name)) continue;
-    core::refuse(flag.name, concat("the default, as ", op.name, " has no such option"), "another");
-  }
+  settings = settings_of(given);
+  op.check(settings);
 }
 
 Call Call::at(const nb::list& addresses) const {
   if (addresses.size() != names.size()) {
-    core::refuse("addresses", concat(names.size()), concat(addresses.size()));
+    core::refuse("addresses", to_string(names.size()), to_string(addresses.size()));
   }
   Call moved = *this;
   for (std::size_t i = 0; i < names.size(); ++i) {
     moved.views.find(names[i])->second.data = PyLong_AsVoidPtr(addresses[i].ptr());
   }
   return moved;
-}
-
-harness::Case Call::copy() const {
-  harness::Case c{.op = &op, .settings = settings};
-  for (const auto& [name, view] : views) c.tensors.emplace(name, ConstView(view));
-  const harness::Sizes sizes = sizes_of(c);
-  core::checked_scale(settings.scale, sizes.K);
-  core::checked_sequence_count((*this)["cu_seqlens"], sizes.B, sizes.T, Device::cpu);
-  return c;
 }
 
 namespace {
@@ -104,26 +123,12 @@ reference::Form form_named(std::string_view name) {
 
 reference::Options reference_options(std::string_view form, std::int64_t chunk_size,
                                      std::string_view arithmetic, int threads) {
-  if (chunk_size < 1) core::refuse("chunk_size", "at least 1", concat(chunk_size));
+  if (chunk_size < 1) core::refuse("chunk_size", "at least 1", to_string(chunk_size));
   return {form_named(form), chunk_size, dtype_named("arithmetic", arithmetic), {}, threads};
 }
 
 void run_reference(const Call& call, bool backward, const reference::Options& options) {
   call.op.run_reference(call, pass_of(backward), options);
-}
-
-harness::Shapes stage_shapes(const Call& call, const reference::Options& options) {
-  const harness::Case c = call.copy();
-  harness::Settings settings = call.settings;
-  settings.chunk_size = options.chunk_size;
-  return harness::stage_shapes(call.op, sizes_of(c), sequence_lengths(c), settings);
-}
-
-void run_stages(Call call, const reference::Options& options) {
-  call.settings.chunk_size = options.chunk_size;
-  harness::Case c = call.copy();
-  harness::run_stages(c, options);
-  for (const auto& spec : results_of(c)) harness::copy(c[spec.name].view(), call[spec.name]);
 }
 
 /// The bytes of workspace for a pass, and those that the forward pass saves.
@@ -156,50 +161,65 @@ void validate_offsets(nb::handle tuple, std::int64_t tokens, std::uintptr_t stre
   }
 }
 
-void bind_table(nb::module_& module) {
-  using harness::Axis, harness::Kind, harness::Operator, harness::Role, harness::TensorSpec;
-  // clang-format off
-  nb::enum_<Axis>(module, "Axis")
-      .value("B", Axis::B).value("T", Axis::T).value("H", Axis::H).value("HV", Axis::HV)
-      .value("K", Axis::K).value("V", Axis::V).value("N", Axis::N).value("offsets", Axis::offsets)
-      .value("F", Axis::F).value("moments", Axis::moments);
-  nb::enum_<Role>(module, "Role")
-      .value("input", Role::input).value("output", Role::output)
-      .value("incoming", Role::incoming).value("gradient", Role::gradient);
-  nb::enum_<Kind>(module, "Kind")
-      .value("vector", Kind::vector).value("scalar", Kind::scalar)
-      .value("log_decay", Kind::log_decay).value("state", Kind::state)
-      .value("normalizer", Kind::normalizer).value("map", Kind::map)
-      .value("head_decay", Kind::head_decay).value("direction", Kind::direction)
-      .value("cache", Kind::cache).value("offsets", Kind::offsets);
-  // clang-format on
-  nb::class_<TensorSpec>(module, "TensorSpec")
-      .def_ro("name", &TensorSpec::name)
-      .def_ro("role", &TensorSpec::role)
-      .def_ro("kind", &TensorSpec::kind)
-      .def_ro("axes", &TensorSpec::axes)
-      .def_ro("only_if_gated", &TensorSpec::only_if_gated)
-      .def_prop_ro("is_optional", &TensorSpec::is_optional)
-      .def_prop_ro("is_extra", &TensorSpec::is_extra);
-  nb::class_<Operator>(module, "Operator")
-      .def_ro("name", &Operator::name)
-      .def_ro("tensors", &Operator::tensors)
-      .def_prop_ro("saves_states", [](const Operator& op) { return op.kernels.saves_states; })
-      .def_prop_ro("saves_output", [](const Operator& op) { return op.kernels.saves_output; });
-  module.def("operators", [] {
-    return std::vector<Operator>(harness::operators().begin(), harness::operators().end());
+const char* name_of(core::Role role) {
+  constexpr std::array kNames{"input", "output", "updated", "incoming", "gradient"};
+  return kNames.at(static_cast<std::size_t>(role));
+}
+
+const char* name_of(core::TypeRule type) {
+  constexpr std::array kNames{"working", "working_or_float32", "float32", "indices"};
+  return kNames.at(static_cast<std::size_t>(type));
+}
+
+/// The fields of a Spec of _schemas.py.
+nb::dict describe(const core::Schema& schema, const core::TensorSpec& spec) {
+  nb::list axes;
+  for (const core::Axis axis : spec.axes) axes.append(schema.letter_of(axis));
+  nb::dict fields;
+  fields["name"] = spec.name;
+  fields["role"] = name_of(spec.role);
+  fields["axes"] = nb::tuple(axes);
+  fields["type"] = name_of(spec.type);
+  fields["needs"] = spec.needs;
+  fields["has_tokens"] = spec.has_tokens();
+  fields["is_state"] = spec.meaning == core::Meaning::state;
+  fields["is_optional"] = spec.is_optional();
+  fields["is_extra"] = spec.is_extra();
+  return fields;
+}
+
+/// The fields of a Schema of _schemas.py.
+nb::dict describe(const core::Schema& schema) {
+  nb::list tensors;
+  for (const core::TensorSpec& spec : schema.tensors) tensors.append(describe(schema, spec));
+  nb::dict fields;
+  fields["name"] = schema.name;
+  fields["name_with_gate"] = schema.name_with_gate;
+  fields["gate"] = schema.gate() ? schema.gate()->name : "";
+  fields["tensors"] = tensors;
+  fields["is_step"] = schema.is_step();
+  fields["has_scalar_transition"] = schema.has_scalar_transition;
+  fields["saves_states"] = schema.kernels.saves_states;
+  fields["saves_output"] = schema.kernels.saves_output;
+  return fields;
+}
+
+void bind_schemas(nb::module_& module) {
+  module.def("schemas", [] {
+    nb::list all;
+    for (const core::Entry& entry : core::entries()) all.append(describe(entry));
+    return all;
   });
+  module.def("default_settings", [] { return dict_of({}); });
 }
 
 void bind_calls(nb::module_& module) {
   nb::class_<reference::Options>(module, "ReferenceOptions").def(nb::new_(&reference_options));
   nb::class_<Call>(module, "Call")
-      .def(nb::init<std::string_view, const nb::dict&, std::optional<double>, const nb::dict&>(),
-           nb::arg("op"), nb::arg("tensors"), nb::arg("scale").none(), nb::arg("flags"))
+      .def(nb::init<std::string_view, const nb::dict&, const nb::dict&>(), nb::arg("op"),
+           nb::arg("tensors"), nb::arg("settings"))
       .def("at", &Call::at)
       .def("run_reference", &run_reference, WithoutGil())
-      .def("stage_shapes", &stage_shapes, WithoutGil())
-      .def("run_stages", &run_stages, WithoutGil())
       .def("plan_cuda", &plan_cuda)
       .def("run_cuda", &run_cuda, WithoutGil());
   module.def("validate_offsets", &validate_offsets);
@@ -211,8 +231,8 @@ void bind_calls(nb::module_& module) {
 NB_MODULE(_native, module) {           // NOLINT: the names and casts are the macro's.
   nanobind::set_leak_warnings(false);  // PyTorch keeps objects of ours alive past the exit.
   module.attr("version") = CHUNKWISE_VERSION;
-  chunkwise::python::bind_table(module);
+  chunkwise::python::bind_schemas(module);
   chunkwise::python::bind_calls(module);
   chunkwise::python::bind_verify(module);
-  chunkwise::python::bind_files(module);
+  chunkwise::python::bind_cases(module);
 }

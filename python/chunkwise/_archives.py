@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkwise._table import Shape
+from chunkwise._schemas import Shape
 from chunkwise._views import dense_on_cpu, type_name, views_of
 
 if TYPE_CHECKING:

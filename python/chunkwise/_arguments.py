@@ -9,7 +9,7 @@ from torch import Tensor
 
 from chunkwise._operators import forward
 from chunkwise._passes import Settings, state_type
-from chunkwise._table import ROWS
+from chunkwise._schemas import SCHEMAS
 
 Inputs = dict[str, Tensor | None]
 
@@ -57,16 +57,18 @@ def typed(op: str, inputs: Inputs) -> list[Tensor | None]:
     narrow = torch.get_autocast_dtype(device) if autocast else q.dtype
 
     tensors = []
-    for name, spec in ROWS[op].inputs.items():
+    for name, spec in SCHEMAS[op].inputs.items():
         x = inputs.get(name)
         if not isinstance(x, Tensor):
             if x is not None or not spec.is_optional:
                 raise TypeError(f"{name}: expected a tensor, got {type(x).__name__}")
-        elif spec.kind == "vector":
+        elif spec.role == "updated":
+            pass  # A converted copy would take the update in its place.
+        elif spec.type == "working":
             if autocast and x.is_floating_point():
                 x = x.to(narrow)
-        elif x.dtype != wide and spec.kind != "offsets":
-            may_be_narrow = spec.kind in ("scalar", "log_decay")
+        elif x.dtype != wide and spec.type != "indices":
+            may_be_narrow = spec.type == "working_or_float32"
             if x.is_floating_point() and not (may_be_narrow and x.dtype == narrow):
                 x = x.to(wide)
         tensors.append(x)
@@ -74,15 +76,15 @@ def typed(op: str, inputs: Inputs) -> list[Tensor | None]:
 
 
 def run(op: str, inputs: Inputs, settings: Settings, options: Options) -> tuple[Tensor, ...]:
-    """Calls an operator, and returns its outputs in the table's order."""
+    """Calls an operator, and returns its outputs in the schema's order."""
     if options:
         inputs, settings = _with_options(op, inputs, settings, options)
     outputs = forward(op, typed(op, inputs), settings)
     if not options.get("head_first"):
         return outputs
     return tuple(
-        x.transpose(1, 2).contiguous() if x is not None and spec.axes[1] == "T" else x
-        for spec, x in zip(ROWS[op].outputs.values(), outputs, strict=False)
+        x.transpose(1, 2).contiguous() if x is not None and spec.has_tokens else x
+        for spec, x in zip(SCHEMAS[op].outputs.values(), outputs, strict=False)
     )
 
 
@@ -98,9 +100,9 @@ def _with_options(
             raise ValueError("offsets: expected this or its newer name, cu_seqlens; got both")
         inputs["cu_seqlens"] = options["offsets"]
     if options.get("head_first"):
-        for name, spec in ROWS[op].inputs.items():
+        for name, spec in SCHEMAS[op].inputs.items():
             x = inputs.get(name)
-            if isinstance(x, Tensor) and spec.axes[0] == "B" and x.ndim > 2:
+            if isinstance(x, Tensor) and spec.has_tokens and x.ndim > 2:
                 inputs[name] = x.transpose(1, 2)
     if options.get("transpose_state_layout"):
         settings = settings._replace(state_v_first=True)
@@ -141,7 +143,9 @@ def _log_softplus(x: Tensor) -> Tensor:
     return torch.where(x < _SOFTPLUS_IS_EXP, x, softplus.log())
 
 
-def beta_of(beta: Tensor | None, v: Tensor, activate: bool, allow_neg_eigval: bool) -> Tensor:
+def beta_of(
+    beta: Tensor | None, v: Tensor, *, activate: bool = False, allow_neg_eigval: bool = False
+) -> Tensor:
     """beta itself (1 if absent), or its sigmoid, which allow_neg_eigval doubles."""
     if allow_neg_eigval and not activate:
         raise ValueError("allow_neg_eigval=True needs use_beta_sigmoid_in_kernel=True")

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from chunkwise import _native
-from chunkwise._table import flags_of
 from chunkwise._views import dense_on_cpu, views_of
 
 
@@ -16,18 +15,15 @@ def save_case(
     op: str,
     tensors: Mapping[str, Any],
     *,
-    scale: float | None = None,
-    use_qk_l2norm: bool = False,
-    state_v_first: bool = False,
-    use_norm: bool = True,
     overwrite: bool = False,
+    **settings: Any,
 ) -> None:
     """Saves a call's inputs and results as a case file, whole or not at all.
 
         save_case("mine.safetensors", "retention", dict(q=q, k=k, v=v, o=o))
 
-    The tensors are NumPy's or PyTorch's, on any device, under the names that case files use.
+    The tensors are NumPy's or PyTorch's, on any device, under the names that case files use. So
+    are the settings, such as `scale` and `state_v_first`.
     """
     dense = {name: dense_on_cpu(x) for name, x in tensors.items() if x is not None}
-    flags = flags_of(use_qk_l2norm, state_v_first, use_norm)
-    _native.write_case(path, _native.Call(op, views_of(dense), scale, flags), overwrite)
+    _native.write_case(path, _native.Call(op, views_of(dense), settings), overwrite)

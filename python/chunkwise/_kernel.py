@@ -12,41 +12,31 @@ import torch
 from torch import Tensor
 
 from chunkwise import _native
-from chunkwise._table import Row, flags_of
+from chunkwise._schemas import DEFAULT_SETTINGS, Schema
+from chunkwise.torch import _FLA_FUNCTIONS
 
 if TYPE_CHECKING:
     from chunkwise._native import View, Views
 
 _STATES = ("initial_state", "output_final_state")
 
-# FLA's arguments after q, k and v: the tensors in order, and the options. A function that takes
-# **kwargs is trusted with these. Any other option it must name, as FLA's own drop what they lack.
-_SIGNATURES = {
-    "delta_rule": (("beta",), (*_STATES, "cu_seqlens", "use_qk_l2norm_in_kernel")),
-    "gated_delta_rule": (
-        ("g", "beta"),
-        (*_STATES, "cu_seqlens", "use_qk_l2norm_in_kernel", "state_v_first"),
-    ),
-    "iplr": (("a", "b"), (*_STATES, "cu_seqlens")),
-    "retention": ((), (*_STATES, "cu_seqlens")),
-    "based": ((), ("use_norm",)),
-    "path": (("w", "beta", "g"), ("cu_seqlens", "use_cache")),
-}
+# FLA's name for a setting, where it is not ours.
+_FLA_SETTINGS = {"use_qk_l2norm": "use_qk_l2norm_in_kernel"}
 
 _GUARD_BYTES = 1 << 15  # On each side of an input. Bytes of 0xff are NaN in every type.
 
 
 class Kernel:
     def __init__(
-        self, fn: Callable[..., Any], row: Row, device: torch.device | str | None = None
+        self, fn: Callable[..., Any], schema: Schema, device: torch.device | str | None = None
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn: expected a function, got {type(fn).__name__}")
-        self.fn, self.row = fn, row
+        self.fn, self.schema = fn, schema
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.empty(0, device=self.device)  # A missing device is not the function's failure.
 
-        tensors, options = _SIGNATURES[row.name]
+        tensors, options = _fla_parameters(schema)
         parameters = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn)
         self.keywords = set(parameters.parameters)
         kinds = [parameter.kind for parameter in parameters.parameters.values()]
@@ -54,23 +44,23 @@ class Kernel:
         if not self.keywords.issuperset(tensors):
             by_position = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) > 3
             if by_position or inspect.Parameter.VAR_KEYWORD not in kinds:
-                self.positional += [name for name in tensors if not row.inputs[name].is_optional]
+                self.positional += [name for name in tensors if not schema.inputs[name].is_optional]
         if inspect.Parameter.VAR_KEYWORD in kinds:
-            self.keywords |= {*tensors, *options, "scale"}
+            self.keywords |= {*tensors, *options}
         # Where FLA returns the attention map, it has no place for a state.
         self.has_states = self.keywords >= {*_STATES} and "output_attentions" not in self.keywords
 
-    def __call__(self, inputs: Views, results: Views, scale: float, flags: dict[str, bool]) -> bool:
+    def __call__(self, inputs: Views, results: Views, settings: dict[str, Any]) -> bool:
         """Writes the results, or returns False if the function does not support the call."""
         memory = {name: _Guarded(view, self.device) for name, view in inputs.items()}
         tensors = {name: guarded.tensor for name, guarded in memory.items()}
         leaves = {
             name: tensors[name[1:]].requires_grad_()
-            for name in self.row.gradients
+            for name in self.schema.gradients
             if name in results
         }
 
-        arguments = self._arguments(tensors, results, scale, flags)
+        arguments = self._arguments(tensors, results, settings)
         if "z" in results or arguments.keys() - self.keywords - {*self.positional}:
             return False
 
@@ -79,7 +69,7 @@ class Kernel:
         try:
             with torch.set_grad_enabled(bool(leaves)):
                 outputs = self._forward(arguments)
-            for name in self.row.outputs:
+            for name in self.schema.outputs:
                 if name in results and name != "g_cache":
                     _write(name, outputs.get(name), results[name])
             for name, gradient in _gradients(outputs, leaves, tensors).items():
@@ -92,28 +82,28 @@ class Kernel:
         return True
 
     def _arguments(
-        self, tensors: dict[str, Tensor], results: Views, scale: float, flags: dict[str, bool]
+        self, tensors: dict[str, Tensor], results: Views, settings: dict[str, Any]
     ) -> dict[str, Any]:
         """The call under FLA's names, less the options that are at their defaults."""
-        arguments: dict[str, Any] = {n: tensors[n] for n in self.row.inputs if n in tensors}
+        arguments: dict[str, Any] = {n: tensors[n] for n in self.schema.inputs if n in tensors}
         if "h0" in arguments:
             arguments["initial_state"] = arguments.pop("h0")
         switches = {
             "output_final_state": "ht" in results,
             "output_attentions": "attn" in results,
             "use_cache": "k_cache" in results,
-            "use_qk_l2norm_in_kernel": flags["use_qk_l2norm"],
-            "state_v_first": flags["state_v_first"],
         }
         arguments |= {name: True for name, is_on in switches.items() if is_on}
-        if not flags["use_norm"]:
-            arguments["use_norm"] = False
+        for name, value in settings.items():
+            if name != "scale" and value != DEFAULT_SETTINGS[name]:
+                arguments[_FLA_SETTINGS.get(name, name)] = value
+        scale = settings["scale"]
         if "scale" in self.keywords or not math.isclose(scale, tensors["q"].shape[3] ** -0.5):
             arguments["scale"] = scale
         return arguments
 
     def _forward(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        if self.row.name == "path":  # FLA takes no narrower beta there.
+        if self.schema.name == "path":  # FLA takes no narrower beta there.
             arguments["beta"] = arguments["beta"].to(arguments["w"].dtype)
         second = "ht"
         if "output_attentions" in arguments or "use_cache" in arguments:
@@ -125,10 +115,27 @@ class Kernel:
         return {"o": returned}
 
 
+def _fla_parameters(schema: Schema) -> tuple[list[str], list[str]]:
+    """FLA's parameters after q, k and v: the tensors in order, and the options.
+
+    A function that takes **kwargs is trusted with these. It must name any other option, because
+    FLA's own functions ignore the keywords that they lack.
+    """
+    if schema.name not in _FLA_FUNCTIONS:
+        raise ValueError(
+            f"op: expected one that FLA has a signature for, got {schema.name}. Judge its results "
+            "with save_case and verify_file"
+        )
+    parameters = inspect.signature(_FLA_FUNCTIONS[schema.name]).parameters.values()
+    names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD][3:]
+    tensors = [name for name in names if name in schema.inputs and schema.inputs[name].has_tokens]
+    return tensors, [name for name in names if name not in tensors]
+
+
 def _fill_g_cache(inputs: Views, results: Views) -> None:
     """Writes the reference's. That writes `o` too, which the function's own must then replace."""
     views = inputs | {name: results[name] for name in ("o", "g_cache")}
-    call = _native.Call("path", views, None, flags_of(False, False, True))
+    call = _native.Call("path", views, {})
     call.run_reference(False, _native.ReferenceOptions("chunked", 64, "float64", 0))
 
 

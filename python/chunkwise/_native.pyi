@@ -1,10 +1,9 @@
 """The extension module, which python/binding defines."""
 
-import enum
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from chunkwise._archives import Archive
 
@@ -14,34 +13,16 @@ _Path: TypeAlias = str | PathLike[str]
 
 version: str
 
-class TensorSpec:
-    name: str
-    role: enum.Enum
-    kind: enum.Enum
-    axes: list[enum.Enum]
-    only_if_gated: bool
-    is_optional: bool
-    is_extra: bool
-
-class Operator:
-    name: str
-    tensors: list[TensorSpec]
-    saves_states: bool
-    saves_output: bool
-
-def operators() -> list[Operator]: ...
+def schemas() -> list[dict[str, Any]]: ...
+def default_settings() -> dict[str, Any]: ...
 
 class ReferenceOptions:
     def __init__(self, form: str, chunk_size: int, arithmetic: str, threads: int, /) -> None: ...
 
 class Call:
-    def __init__(
-        self, op: str, tensors: Views, scale: float | None, flags: dict[str, bool]
-    ) -> None: ...
+    def __init__(self, op: str, tensors: Views, settings: dict[str, Any]) -> None: ...
     def at(self, addresses: list[int], /) -> Call: ...
     def run_reference(self, backward: bool, options: ReferenceOptions, /) -> None: ...
-    def stage_shapes(self, options: ReferenceOptions, /) -> dict[str, list[int]]: ...
-    def run_stages(self, options: ReferenceOptions, /) -> None: ...
     def plan_cuda(
         self, backward: bool, checkpoint_level: int, deterministic: bool, /
     ) -> tuple[int, int]: ...
@@ -59,6 +40,11 @@ class Call:
     ) -> None: ...
 
 def validate_offsets(cu_seqlens: View, tokens: int, stream: int, /) -> None: ...
+
+# The rest uses the harness.
+
+def stage_shapes(call: Call, options: ReferenceOptions, /) -> dict[str, list[int]]: ...
+def run_stages(call: Call, options: ReferenceOptions, /) -> None: ...
 
 class TestOptions:
     def __init__(
@@ -85,7 +71,7 @@ class Outcome:
 
 def test(
     op: str,
-    kernel: Callable[[Views, Views, float, dict[str, bool]], bool],
+    kernel: Callable[[Views, Views, dict[str, Any]], bool],
     options: TestOptions,
     /,
 ) -> Outcome: ...

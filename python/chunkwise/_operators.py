@@ -1,7 +1,7 @@
-"""Each row of the table as two torch.library operators: chunkwise::NAME and NAME_backward.
+"""Each operator with two passes as two torch.library operators: chunkwise::NAME and NAME_backward.
 
-Their arguments are the row's tensors in order, and then the Settings. A tensor that is absent, or
-a result that was not asked for, is None.
+Their arguments are the schema's tensors in order, and then the Settings. A tensor that is absent,
+or a result that was not asked for, is None.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 
+from chunkwise._library import LIBRARY, define, needs_dispatcher, types_of
 from chunkwise._passes import Results, Settings, fake_pass, run_pass
 from chunkwise._refusals import (
     check_constants,
@@ -25,76 +25,62 @@ from chunkwise._refusals import (
     refuse_forward_mode,
     refuse_second_derivative,
 )
-from chunkwise._table import ROWS, Row, Spec
+from chunkwise._schemas import SCHEMAS, Schema
 from chunkwise._vmap import map_over_slices
 
-_LIBRARY = torch.library.Library("chunkwise", "DEF")
-_SETTINGS_SCHEMA = (
-    "float? scale, bool use_qk_l2norm, bool state_v_first, bool use_norm, bool final_state, "
-    "bool extras, int checkpoint_level"
-)
 
-
-def _kernel(row: Row, backward: bool, *args: Any) -> Results:
+def _kernel(schema: Schema, backward: bool, *args: Any) -> Results:
     if torch.compiler.is_dynamo_compiling():  # It follows us here after a break in the graph.
         untraced: Callable[..., Results] = torch.compiler.disable(run_pass)
-        return untraced(row, backward, *args)
-    return run_pass(row, backward, *args)
+        return untraced(schema, backward, *args)
+    return run_pass(schema, backward, *args)
 
 
-def _autograd_kernel(row: Row, backward: bool, *args: Any) -> Results:
+def _autograd_kernel(schema: Schema, backward: bool, *args: Any) -> Results:
     """In place of torch.library.register_autograd's, which drops tangents and fails in torch.func.
 
     Like the kernels of PyTorch's own operators, it runs once for each level of torch.func.
     """
     if torch.compiler.is_dynamo_compiling():  # As in _kernel.
         untraced: Callable[..., Results] = torch.compiler.disable(_autograd_kernel)
-        return untraced(row, backward, *args)
+        return untraced(schema, backward, *args)
     count = len(args) - len(Settings._fields)
     tensors, settings = args[:count], Settings._make(args[count:])
     with enable_single_level_autograd_function():
-        return _record(row.name, backward, tensors, settings)
+        return _record(schema.name, tensors, settings, backward)
 
 
 def _define(
-    name: str, arguments: str, results: str, row: Row, backward: bool
+    name: str, arguments: str, results: str, schema: Schema, backward: bool
 ) -> Callable[..., tuple[Tensor, ...]]:
     """As torch.library.custom_op would, but its first call imports the whole compiler."""
-    schema = f"{name}({arguments}, {_SETTINGS_SCHEMA}) -> ({results})"
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    define(name, arguments, results)
     for device in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, functools.partial(_kernel, row, backward), device)
-    _LIBRARY.impl(name, functools.partial(_autograd_kernel, row, backward), "Autograd")
-    _LIBRARY.impl(name, refuse_batched_gradients, "Batched")  # The vmap from before torch.func.
+        LIBRARY.impl(name, functools.partial(_kernel, schema, backward), device)
+    LIBRARY.impl(name, functools.partial(_autograd_kernel, schema, backward), "Autograd")
+    LIBRARY.impl(name, refuse_batched_gradients, "Batched")  # The vmap from before torch.func.
     operator: Callable[..., tuple[Tensor, ...]] = getattr(torch.ops.chunkwise, name).default
     torch.library.register_fake(
-        operator, lambda *args: fake_pass(row, backward, *args), lib=_LIBRARY
+        operator, lambda *args: fake_pass(schema, backward, *args), lib=LIBRARY
     )
-    torch.library.register_vmap(
-        operator, functools.partial(map_over_slices, operator), lib=_LIBRARY
-    )
+    torch.library.register_vmap(operator, functools.partial(map_over_slices, operator), lib=LIBRARY)
     return operator
 
 
-def _types(specs: dict[str, Spec], named: bool = False) -> str:
-    return ", ".join(
-        ("Tensor?" if spec.is_optional else "Tensor") + (f" {name}" if named else "")
-        for name, spec in specs.items()
+def _define_forward(schema: Schema) -> Callable[..., tuple[Tensor, ...]]:
+    arguments, results = types_of(schema.inputs, named=True), f"{types_of(schema.outputs)}, Tensor?"
+    return _define(schema.name, arguments, results, schema, backward=False)
+
+
+def _define_backward(schema: Schema) -> Callable[..., tuple[Tensor, ...]]:
+    arguments = f"{types_of(schema.inputs | schema.incoming, named=True)}, Tensor? saved"
+    return _define(
+        f"{schema.name}_backward", arguments, types_of(schema.gradients), schema, backward=True
     )
 
 
-def _define_forward(row: Row) -> Callable[..., tuple[Tensor, ...]]:
-    arguments, results = _types(row.inputs, named=True), f"{_types(row.outputs)}, Tensor?"
-    return _define(row.name, arguments, results, row, backward=False)
-
-
-def _define_backward(row: Row) -> Callable[..., tuple[Tensor, ...]]:
-    arguments = f"{_types(row.inputs | row.incoming, named=True)}, Tensor? saved"
-    return _define(f"{row.name}_backward", arguments, _types(row.gradients), row, backward=True)
-
-
-FORWARD = {op: _define_forward(row) for op, row in ROWS.items()}
-BACKWARD = {op: _define_backward(row) for op, row in ROWS.items()}
+FORWARD = {op: _define_forward(schema) for op, schema in SCHEMAS.items() if not schema.is_step}
+BACKWARD = {op: _define_backward(schema) for op, schema in SCHEMAS.items() if not schema.is_step}
 
 
 # PyTorch's routes to a registered kernel and its derivative take about a microsecond for each
@@ -114,8 +100,8 @@ def forward(op: str, tensors: Sequence[Tensor | None], settings: Settings) -> tu
     if torch.is_grad_enabled():
         for x in tensors:
             if x is not None and x.requires_grad:
-                return _record(op, False, tensors, settings)
-    return _below_autograd(op, False, tensors, settings)
+                return _record(op, tensors, settings, backward=False)
+    return _below_autograd(op, tensors, settings, backward=False)
 
 
 def backward(op: str, tensors: Sequence[Tensor | None], settings: Settings) -> tuple[Tensor, ...]:
@@ -127,42 +113,24 @@ def backward(op: str, tensors: Sequence[Tensor | None], settings: Settings) -> t
         or may_have_tangents()
     ):
         return BACKWARD[op](*tensors, *settings)
-    return _below_autograd(op, True, tensors, settings)
+    return _below_autograd(op, tensors, settings, backward=True)
 
 
 def _below_autograd(
-    op: str, backward: bool, tensors: Sequence[Tensor | None], settings: Settings
+    op: str, tensors: Sequence[Tensor | None], settings: Settings, backward: bool
 ) -> tuple[Tensor, ...]:
-    if _needs_dispatcher(tensors, settings.scale):
+    if needs_dispatcher(tensors, settings.scale):
         with torch._C._AutoDispatchBelowAutograd():
             return (BACKWARD if backward else FORWARD)[op](*tensors, *settings)
-    return _kernel(ROWS[op], backward, *tensors, *settings)
-
-
-def _needs_dispatcher(tensors: Sequence[Any], scale: object) -> bool:
-    """Whether it would do more with this call than hand it to _kernel."""
-    for x in tensors:  # A ZeroTensor has no memory, and neither has a wrapper of torch.func.
-        if x is not None and (
-            type(x) is not Tensor or x.is_neg() or x._is_zerotensor() or not _has_storage(x)
-        ):
-            return True
-    return bool(
-        not (tensors[0].is_cuda or tensors[0].is_cpu)
-        or not (scale is None or type(scale) is float)
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch.autograd.profiler._is_profiler_enabled
-    )
+    return _kernel(SCHEMAS[op], backward, *tensors, *settings)
 
 
 def _record(
-    op: str, backward: bool, tensors: Sequence[Tensor | None], settings: Settings
+    op: str, tensors: Sequence[Tensor | None], settings: Settings, backward: bool
 ) -> tuple[Tensor, ...]:
     """Runs a pass, and adds it to autograd's graph."""
     if not backward:
-        check_constants(ROWS[op], tensors)
+        check_constants(SCHEMAS[op], tensors)
     modes = None
     if torch._C._are_functorch_transforms_active():
         modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
@@ -175,38 +143,42 @@ def _record(
 _Call = tuple[str, Settings, tuple[bool, bool] | None]
 
 
-def _run_inside_function(call: _Call, backward: bool, tensors: Sequence[Tensor | None]) -> Results:
+def _run_inside_function(call: _Call, tensors: Sequence[Tensor | None], backward: bool) -> Results:
     """A Function turns autograd off, but torch.func's outer levels have yet to see the call."""
     op, settings, modes = call
     if modes is None:
-        return _below_autograd(op, backward, tensors, settings)
+        return _below_autograd(op, tensors, settings, backward)
     with torch.set_grad_enabled(modes[0]), _set_fwd_grad_enabled(modes[1]):
-        return _below_autograd(op, backward, tensors, settings)
+        return _below_autograd(op, tensors, settings, backward)
 
 
 class _ForwardPass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Tensor | None) -> Results:
-        outputs = _run_inside_function(call, False, tensors)
+        outputs = _run_inside_function(call, tensors, backward=False)
         ctx.save_for_backward(*tensors, outputs[-1])
-        ctx.row, ctx.settings = row, settings = ROWS[call[0]], call[1]
+        ctx.schema, ctx.settings = schema, settings = SCHEMAS[call[0]], call[1]
         ctx.set_materialize_grads(False)
         if settings.extras:
-            pairs = zip(row.outputs, outputs, strict=False)
-            constants = [x for n, x in pairs if x is not None and f"d{n}" not in row.incoming]
+            pairs = zip(schema.outputs, outputs, strict=False)
+            constants = [x for n, x in pairs if x is not None and f"d{n}" not in schema.incoming]
             ctx.mark_non_differentiable(*constants)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor | None) -> Results:
-        row, (*inputs, saved) = ctx.row, ctx.saved_tensors
-        incoming = {f"d{name}": x for name, x in zip(row.outputs, output_gradients, strict=False)}
+        schema, (*inputs, saved) = ctx.schema, ctx.saved_tensors
+        incoming = {
+            f"d{name}": x for name, x in zip(schema.outputs, output_gradients, strict=False)
+        }
         if incoming["do"] is None:  # Only the final state was used.
             q, _, v = inputs[:3]
             incoming["do"] = q.new_zeros(*q.shape[:2], max(q.shape[2], v.shape[2]), v.shape[3])
-        tensors = [*inputs, *map(incoming.get, row.incoming), saved]
-        gradients = dict(zip(row.gradients, backward(row.name, tensors, ctx.settings), strict=True))
-        return None, *(gradients.get(f"d{name}") for name in row.inputs)
+        tensors = [*inputs, *map(incoming.get, schema.incoming), saved]
+        gradients = dict(
+            zip(schema.gradients, backward(schema.name, tensors, ctx.settings), strict=True)
+        )
+        return None, *(gradients.get(f"d{name}") for name in schema.inputs)
 
     jvp = staticmethod(refuse_forward_mode)
 
@@ -214,7 +186,7 @@ class _ForwardPass(torch.autograd.Function):
 class _BackwardPass(torch.autograd.Function):
     @staticmethod
     def forward(_: Any, call: _Call, *tensors: Tensor | None) -> Results:
-        return _run_inside_function(call, True, tensors)
+        return _run_inside_function(call, tensors, backward=True)
 
     backward = staticmethod(refuse_second_derivative)
     jvp = staticmethod(refuse_forward_mode)

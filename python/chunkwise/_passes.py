@@ -6,15 +6,16 @@ the settings and the tensors' layouts is worked out once, and a later call only 
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from chunkwise import _native
-from chunkwise._table import Row, Shape, flags_of
+from chunkwise._schemas import DEFAULT_SETTINGS, Schema, Shape
 from chunkwise._views import type_name
 
 Results = tuple[Tensor | None, ...]
@@ -24,17 +25,16 @@ _Layout = tuple[Shape, torch.dtype, Shape, int, int]
 _ALIGNMENT = 256  # PyTorch's allocator has at least this on a GPU, and no kernel asks for more.
 
 
-class Settings(NamedTuple):
-    scale: float | None = None
-    use_qk_l2norm: bool = False
-    state_v_first: bool = False
-    use_norm: bool = True
-    final_state: bool = False
-    extras: bool = False
-    checkpoint_level: int = 1
+# The arguments of an operator that follow its tensors, and their defaults: every setting of the
+# library, and then which results to return and what to keep for the backward pass.
+DEFAULTS = DEFAULT_SETTINGS | {"final_state": False, "extras": False, "checkpoint_level": 1}
 
+if TYPE_CHECKING:
+    Settings = Any  # A type checker cannot see fields that come from C++.
+else:
+    Settings = collections.namedtuple("Settings", DEFAULTS, defaults=DEFAULTS.values())
 
-_SETTINGS = len(Settings._fields)
+_SETTINGS = len(DEFAULTS)
 
 
 def state_type(dtype: torch.dtype) -> torch.dtype:
@@ -42,14 +42,14 @@ def state_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def run_pass(row: Row, backward: bool, *args: Any) -> Results:
-    """The forward pass returns the row's outputs, and then the bytes that it saves. The backward
-    pass takes those bytes after its other tensors, and returns the row's gradients."""
+def run_pass(schema: Schema, backward: bool, *args: Any) -> Results:
+    """The forward pass returns the schema's outputs, and then the bytes that it saves. The backward
+    pass takes those bytes after its other tensors, and returns the schema's gradients."""
     q, tensors = args[0], args[: -_SETTINGS - backward]
     gpu = q.get_device()
     if gpu >= 0 and gpu != torch.cuda.current_device():
         with torch.cuda.device(gpu):
-            return run_pass(row, backward, *args)
+            return run_pass(schema, backward, *args)
 
     layouts: list[_Layout | None] = []
     addresses = []
@@ -60,25 +60,31 @@ def run_pass(row: Row, backward: bool, *args: Any) -> Results:
             addresses.append(address := x.data_ptr())
             layouts.append((x.shape, x.dtype, x.stride(), x.get_device(), address % _ALIGNMENT))
     deterministic = torch.are_deterministic_algorithms_enabled()
-    prepared = _prepare(row, backward, deterministic, args[-_SETTINGS:], *layouts)
+    prepared = _prepare(schema, backward, deterministic, args[-_SETTINGS:], *layouts)
     if prepared is None:
+        for index, name in schema.updated:  # A copy would take the update in the caller's place.
+            if (x := tensors[index]) is not None and _has_gaps(x.shape, x.stride()):
+                got = f"strides {list(x.stride())}"
+                raise ValueError(f"{name}: expected a contiguous last dimension, got {got}")
         dense = [
             x.contiguous() if x is not None and _has_gaps(x.shape, x.stride()) else x
             for x in tensors
         ]
-        return run_pass(row, backward, *dense, *args[len(tensors) :])
+        return run_pass(schema, backward, *dense, *args[len(tensors) :])
     return prepared.run(q, addresses, args[len(tensors)] if backward else None)
 
 
-def fake_pass(row: Row, backward: bool, *args: Any) -> Results:
+def fake_pass(schema: Schema, backward: bool, *args: Any) -> Results:
     """run_pass for the compiler, whose tensors have no data and may have symbolic shapes."""
     q, settings = args[0], Settings._make(args[-_SETTINGS:])
-    given = {n: (x.shape, x.dtype) for n, x in zip(row.inputs, args, strict=False) if x is not None}
-    wanted = _results_of(row, backward, given, settings).values()
+    given = {
+        n: (x.shape, x.dtype) for n, x in zip(schema.inputs, args, strict=False) if x is not None
+    }
+    wanted = _results_of(schema, backward, given, settings).values()
     results = [None if like is None else q.new_empty(like[0], dtype=like[1]) for like in wanted]
     if backward:
         return tuple(results)
-    if not row.may_save(settings.checkpoint_level):
+    if not schema.may_save(settings.checkpoint_level):
         return *results, None
     # Only the kernels' plan knows the size, so to the compiler it is a symbol.
     size = 0 if q.is_meta else torch.library.get_ctx().new_dynamic_size()
@@ -86,34 +92,34 @@ def fake_pass(row: Row, backward: bool, *args: Any) -> Results:
 
 
 def _results_of(
-    row: Row, backward: bool, given: Mapping[str, tuple[Shape, torch.dtype]], settings: Settings
+    schema: Schema,
+    backward: bool,
+    given: Mapping[str, tuple[Shape, torch.dtype]],
+    settings: Settings,
 ) -> dict[str, tuple[Shape, torch.dtype] | None]:
     """The shape and the type of each of the pass's results that is wanted."""
     if backward:
-        return {name: given.get(name[1:]) for name in row.gradients}
-    q, narrow = given["q"]
-    shapes = row.output_shapes(
-        q,
-        given["v"][0],
-        given["cu_seqlens"][0] if "cu_seqlens" in given else None,
-        "g" in given,
-        settings.state_v_first,
-        settings.final_state,
-        settings.extras,
+        return {name: given.get(name[1:]) for name in schema.gradients}
+    shapes = schema.output_shapes(
+        {name: shape for name, (shape, _) in given.items()},
+        state_v_first=settings.state_v_first,
+        final_state=settings.final_state,
+        extras=settings.extras,
     )
-    types = {"state": state_type(narrow), "cache": state_type(narrow)}
+    narrow = given["q"][1]
+    types = {"float32": state_type(narrow)}
     return {
-        name: (shapes[name], types.get(spec.kind, narrow)) if name in shapes else None
-        for name, spec in row.outputs.items()
+        name: (shapes[name], types.get(spec.type, narrow)) if name in shapes else None
+        for name, spec in schema.outputs.items()
     }
 
 
 class _Prepared:
-    """A pass on tensors of known layouts, wherever they lie."""
+    """A pass on tensors of known layouts, at any addresses."""
 
     def __init__(
         self,
-        row: Row,
+        schema: Schema,
         backward: bool,
         deterministic: bool,
         settings: Settings,
@@ -121,14 +127,14 @@ class _Prepared:
     ) -> None:
         self.backward, self.deterministic = backward, deterministic
         self.level = settings.checkpoint_level
-        self.saves = not backward and row.may_save(self.level)
+        self.saves = not backward and schema.may_save(self.level)
         _, self.dtype, _, self.gpu, _ = layouts["q"]
         for name, (_, _, _, gpu, _) in layouts.items():
             if gpu != self.gpu:
                 expected, got = (f"cuda:{i}" if i >= 0 else "cpu" for i in (self.gpu, gpu))
                 raise ValueError(f"{name}: expected q's device, {expected}; got {got}")
 
-        results = _results_of(row, backward, {n: x[:2] for n, x in layouts.items()}, settings)
+        results = _results_of(schema, backward, {n: x[:2] for n, x in layouts.items()}, settings)
         self.results = list(results.values())
         for name, like in results.items():
             if like is not None:
@@ -137,8 +143,8 @@ class _Prepared:
             name: (0 if 0 in shape else _ALIGNMENT + excess, type_name(dtype), gpu, shape, strides)
             for name, (shape, dtype, strides, gpu, excess) in layouts.items()
         }
-        flags = flags_of(settings.use_qk_l2norm, settings.state_v_first, settings.use_norm)
-        self.call = _native.Call(row.name, views, settings.scale, flags)
+        values = {name: getattr(settings, name) for name in DEFAULT_SETTINGS}
+        self.call = _native.Call(schema.name, views, values)
         self.workspace_bytes, self.saved_bytes = (
             (0, 0) if self.gpu < 0 else self.call.plan_cuda(backward, self.level, deterministic)
         )
@@ -180,18 +186,18 @@ class _Prepared:
 
 @functools.lru_cache(maxsize=256)
 def _prepare(
-    row: Row,
+    schema: Schema,
     backward: bool,
     deterministic: bool,
     settings: tuple[Any, ...],
     *layouts: _Layout | None,
 ) -> _Prepared | None:
     """None if a tensor must be copied first."""
-    pairs = zip((*row.inputs, *row.incoming), layouts, strict=False)
+    pairs = zip((*schema.inputs, *schema.incoming), layouts, strict=False)
     given = {name: layout for name, layout in pairs if layout is not None}
     if any(_has_gaps(shape, strides) for shape, _, strides, _, _ in given.values()):
         return None
-    return _Prepared(row, backward, deterministic, Settings._make(settings), given)
+    return _Prepared(schema, backward, deterministic, Settings._make(settings), given)
 
 
 def _has_gaps(shape: Shape, strides: Shape) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from chunkwise._table import Row
+from chunkwise._schemas import Schema
 
 
 def may_have_tangents() -> bool:
@@ -35,11 +35,27 @@ def refuse_batched_gradients(*_: object) -> NoReturn:
     )
 
 
-def check_constants(row: Row, tensors: Sequence[Tensor | None]) -> None:
+def check_constants(schema: Schema, tensors: Sequence[Tensor | None]) -> None:
     """Refuses an input that autograd would want a gradient for, and that has none."""
-    for index, name in row.constants:
+    for index, name in schema.constants:
         if (x := tensors[index]) is not None:
             _check_constant(name, x)
+
+
+def check_step(schema: Schema, tensors: Sequence[Tensor | None]) -> None:
+    """Refuses every derivative of a decode step, which has none."""
+    if may_have_tangents():
+        refuse_forward_mode()
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError(f"{schema.name} does not run under torch.func's transforms")
+    if not torch.is_grad_enabled():
+        return
+    for name, x in zip(schema.inputs, tensors, strict=True):
+        if x is not None and x.requires_grad:
+            raise NotImplementedError(
+                f"{name}: it requires a gradient, and {schema.name} computes none. Call it under "
+                "torch.no_grad()"
+            )
 
 
 def constant_scale(scale: Tensor) -> float:

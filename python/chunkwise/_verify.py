@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from chunkwise import _native
 from chunkwise._archives import read_archive
-from chunkwise._table import row_named
+from chunkwise._schemas import schema_named
 from chunkwise._views import type_name
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def verify(
     not support by raising NotImplementedError, or by having no parameter for one of its options.
 
     Args:
-        op: delta_rule, gated_delta_rule, iplr, retention, based or path.
+        op: The operator, as case files name it, such as "gated_delta_rule".
         device: Where the tensors are put: by default the GPU, if there is one.
         dtype: The type of q, k and v.
         precision: The type that `fn` computes in, if that is coarser.
@@ -80,7 +80,7 @@ def verify(
     """
     from chunkwise._kernel import Kernel  # It needs PyTorch.
 
-    kernel = Kernel(fn, row_named(op), device)
+    kernel = Kernel(fn, schema_named(op), device)
     options = _native.TestOptions(
         suite=suite,
         dtype=type_name(dtype),

@@ -23,7 +23,7 @@ from chunkwise._arguments import Inputs, typed
 from chunkwise._operators import backward, forward
 from chunkwise._passes import Settings
 from chunkwise._refusals import check_constants, constant_scale, refuse_forward_mode
-from chunkwise._table import ROWS
+from chunkwise._schemas import SCHEMAS
 
 __all__ = ["chunk_delta_rule", "chunk_gated_delta_rule", "chunk_iplr_delta_rule", "chunk_retention"]
 
@@ -43,7 +43,12 @@ def chunk_delta_rule(
 ) -> tuple[Tensor, Tensor | None]:
     """chunkwise.torch.chunk_delta_rule on this rank's part of each sequence."""
     inputs = {"q": q, "k": k, "v": v, "beta": beta, "h0": initial_state}
-    settings = Settings(scale, use_qk_l2norm_in_kernel, state_v_first, True, output_final_state)
+    settings = Settings(
+        scale,
+        use_qk_l2norm=use_qk_l2norm_in_kernel,
+        state_v_first=state_v_first,
+        final_state=output_final_state,
+    )
     return _run("delta_rule", inputs, settings, group)
 
 
@@ -63,7 +68,12 @@ def chunk_gated_delta_rule(
 ) -> tuple[Tensor, Tensor | None]:
     """chunkwise.torch.chunk_gated_delta_rule on this rank's part of each sequence."""
     inputs = {"q": q, "k": k, "v": v, "beta": beta, "g": g, "h0": initial_state}
-    settings = Settings(scale, use_qk_l2norm_in_kernel, state_v_first, True, output_final_state)
+    settings = Settings(
+        scale,
+        use_qk_l2norm=use_qk_l2norm_in_kernel,
+        state_v_first=state_v_first,
+        final_state=output_final_state,
+    )
     return _run("gated_delta_rule", inputs, settings, group)
 
 
@@ -124,7 +134,7 @@ def _run(
     if isinstance(settings.scale, Tensor):
         inner = inner._replace(scale=constant_scale(settings.scale))
     tensors = typed(op, inputs)
-    check_constants(ROWS[op], tensors)
+    check_constants(SCHEMAS[op], tensors)
     o, ht = _Split.apply(op, inner, group, *tensors)
     if not settings.final_state:
         return o, None
@@ -136,7 +146,7 @@ class _Part:
 
     def __init__(self, op: str, settings: Settings, tensors: tuple[Tensor, ...]) -> None:
         self.op, self.settings = op, settings
-        self.inputs = dict(zip(ROWS[op].inputs, tensors, strict=True))
+        self.inputs = dict(zip(SCHEMAS[op].inputs, tensors, strict=True))
 
     def forward(self, **changes: Tensor | None) -> tuple[Tensor, Tensor]:
         o, ht = forward(self.op, [*(self.inputs | changes).values()], self.settings)[:2]
@@ -144,15 +154,16 @@ class _Part:
 
     def backward(self, do: Tensor, dht: Tensor) -> dict[str, Tensor]:
         gradients = backward(self.op, [*self.inputs.values(), do, dht, None], self.settings)
-        return dict(zip(ROWS[self.op].gradients, gradients, strict=True))
+        return dict(zip(SCHEMAS[self.op].gradients, gradients, strict=True))
 
     def transition(self, like: Tensor) -> Tensor:
-        """M: what the identity becomes when nothing is written. Retention's is 1 x 1."""
+        """M: what the identity becomes when nothing is written. A scalar M is 1 x 1."""
         q, v = self.inputs["q"], self.inputs["v"]
-        size = 1 if self.op == "retention" else q.shape[3]
+        is_scalar = SCHEMAS[self.op].has_scalar_transition
+        size = 1 if is_scalar else q.shape[3]
         zeros = v.new_zeros(*v.shape[:3], size)
         identity = torch.eye(size, dtype=like.dtype, device=like.device)
-        keys = {"q": zeros, "k": zeros} if self.op == "retention" else {}
+        keys = {"q": zeros, "k": zeros} if is_scalar else {}
         return self.forward(v=zeros, h0=identity.repeat(*like.shape[:2], 1, 1), **keys)[1]
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from chunkwise import _native
-from chunkwise._table import flags_of, row_named
+from chunkwise._schemas import DEFAULT_SETTINGS, schema_named
 from chunkwise._views import dense_on_cpu, views_of
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _Tensors = Mapping[str, ArrayLike | None]
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments that every function here takes."""
+    """The keyword arguments that every function here takes. So is any setting of a case file."""
 
     form: Literal["recurrent", "chunked", "parallel"]  # By default chunked.
     chunk_size: int  # By default 64.
@@ -46,20 +46,20 @@ def forward(
     """Returns `o`, and `ht` if the operator has a state.
 
     With `extras` it also returns retention's `attn`, Based's `z`, or PaTH's caches.
+    `path_decode` updates the arrays `k_cache`, `v_cache` and `g_cache` in place.
     """
     call = _Call(op, tensors, options)
-    given = {name: x.shape for name, x in call.arrays.items()}
-    shapes = call.row.output_shapes(
-        given["q"],
-        given["v"],
-        given.get("cu_seqlens"),
-        gated="g" in given,
-        state_v_first=call.flags["state_v_first"],
+    shapes = call.schema.output_shapes(
+        {name: x.shape for name, x in call.arrays.items()},
+        state_v_first=options.get("state_v_first", False),
         final_state=True,
         extras=extras,
     )
     results = call.allocate(shapes)
     call.native(results).run_reference(False, call.options)
+    for _, name in call.schema.updated:
+        if name in call.arrays and call.arrays[name] is not tensors[name]:  # It ran on a copy.
+            np.asarray(tensors[name])[...] = call.arrays[name]
     return results
 
 
@@ -68,9 +68,13 @@ def backward(op: str, tensors: _Tensors, **options: Unpack[Options]) -> dict[str
 
     `dht` and Based's `dz` may be given too.
     """
+    if schema_named(op).is_step:
+        raise ValueError(f"op: expected one that has a backward pass, got {op}")
     call = _Call(op, tensors, options, backward=True)
     shapes = {f"d{name}": x.shape for name, x in call.arrays.items()}
-    results = call.allocate({name: shapes[name] for name in call.row.gradients if name in shapes})
+    results = call.allocate(
+        {name: shapes[name] for name in call.schema.gradients if name in shapes}
+    )
     call.native(results).run_reference(True, call.options)
     return results
 
@@ -89,12 +93,19 @@ def chunk_states(op: str, tensors: _Tensors, **options: Unpack[Options]) -> _Arr
 
 
 def _stages(call: _Call, what: str, *names: str) -> tuple[_Array, ...]:
-    shapes = call.native({}).stage_shapes(call.options)
+    shapes = _native.stage_shapes(call.native({}), call.options)
     if names[0] not in shapes:
-        raise ValueError(f"op: expected one that has {what}, got {call.row.name}")
+        raise ValueError(f"op: expected one that has {what}, got {call.schema.name}")
     results = call.allocate({name: shapes[name] for name in names})
-    call.native(results).run_stages(call.options)
+    _native.run_stages(call.native(results), call.options)
     return tuple(results.values())
+
+
+def _check_writable(name: str, x: object) -> None:
+    if not isinstance(x, np.ndarray):
+        raise TypeError(f"{name}: expected an array to update in place, got {type(x).__name__}")
+    if not x.flags.writeable:
+        raise ValueError(f"{name}: expected an array to update in place, got a read-only one")
 
 
 class _Call:
@@ -104,24 +115,22 @@ class _Call:
         self.arrays = {
             name: dense_on_cpu(np.asarray(x)) for name, x in given.items() if x is not None
         }
-        self.row = row_named(op, gated="g" in self.arrays)
-        specs = self.row.inputs | self.row.incoming if backward else self.row.inputs
+        self.schema = schema_named(op, self.arrays)
+        specs = self.schema.inputs | self.schema.incoming if backward else self.schema.inputs
         for name in self.arrays.keys() - specs.keys():
             raise ValueError(f"{name}: expected one of {', '.join(specs)} for this call of {op}")
         for name, spec in specs.items():
             if name not in self.arrays and not spec.is_optional:
                 raise ValueError(f"{name}: {op} needs this tensor; it is absent")
-        for name in options.keys() - Options.__optional_keys__:
+        for _, name in self.schema.updated:
+            if (x := given.get(name)) is not None:
+                _check_writable(name, x)
+        for name in options.keys() - Options.__optional_keys__ - DEFAULT_SETTINGS.keys():
             raise TypeError(f"unexpected keyword argument {name!r}")
 
         is_double = any(x.dtype == np.float64 for x in self.arrays.values())
         self.dtype = "float64" if is_double else "float32"
-        self.scale = options.get("scale")
-        self.flags = flags_of(
-            options.get("use_qk_l2norm", False),
-            options.get("state_v_first", False),
-            options.get("use_norm", True),
-        )
+        self.settings = {name: x for name, x in options.items() if name in DEFAULT_SETTINGS}
         self.options = _native.ReferenceOptions(
             options.get("form", "chunked"),
             options.get("chunk_size", 64),
@@ -133,4 +142,4 @@ class _Call:
         return {name: np.empty(shape, self.dtype) for name, shape in shapes.items()}
 
     def native(self, results: dict[str, _Array]) -> _native.Call:
-        return _native.Call(self.row.name, views_of(self.arrays | results), self.scale, self.flags)
+        return _native.Call(self.schema.name, views_of(self.arrays | results), self.settings)

@@ -11,18 +11,21 @@ every call runs the fastest kernel that can take it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from chunkwise._arguments import CommonOptions, Options, beta_of, log_decay_of, run
+from chunkwise._arguments import CommonOptions, Options, beta_of, log_decay_of, run, typed
 from chunkwise._offsets import validate_offsets
 from chunkwise._passes import Settings
+from chunkwise._steps import step
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = [
+    "chunk_based",
     "chunk_delta_rule",
     "chunk_gated_delta_rule",
     "chunk_gdn",
@@ -39,6 +42,8 @@ __all__ = [
     "parallel_based",
     "parallel_path_attn",
     "parallel_retention",
+    "path_decode",
+    "path_prefill",
     "validate_offsets",
 ]
 
@@ -62,9 +67,14 @@ def chunk_delta_rule(
 
     Returns o and the final state. v and beta may have a multiple of the heads of q and k.
     """
-    beta = beta_of(beta, v, False, False)
+    beta = beta_of(beta, v)
     inputs = {"q": q, "k": k, "v": v, "beta": beta, "h0": initial_state, "cu_seqlens": cu_seqlens}
-    settings = Settings(scale, use_qk_l2norm_in_kernel, state_v_first, True, output_final_state)
+    settings = Settings(
+        scale,
+        use_qk_l2norm=use_qk_l2norm_in_kernel,
+        state_v_first=state_v_first,
+        final_state=output_final_state,
+    )
     o, ht = run("delta_rule", inputs, settings, options)[:2]
     return o, ht
 
@@ -84,6 +94,7 @@ def chunk_gated_delta_rule(
     state_v_first: bool = False,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
     cp_context: None = None,
     *,
     use_gate_in_kernel: bool = False,
@@ -99,10 +110,15 @@ def chunk_gated_delta_rule(
     if cp_context is not None:
         raise NotImplementedError("cp_context is not supported: use chunkwise.distributed")
     g = log_decay_of(g, use_gate_in_kernel, A_log, dt_bias, options.get("head_first", False))
-    beta = beta_of(beta, v, use_beta_sigmoid_in_kernel, allow_neg_eigval)
+    beta = beta_of(beta, v, activate=use_beta_sigmoid_in_kernel, allow_neg_eigval=allow_neg_eigval)
     inputs = {"q": q, "k": k, "v": v, "beta": beta, "g": g}
     inputs |= {"h0": initial_state, "cu_seqlens": cu_seqlens}
-    settings = Settings(scale, use_qk_l2norm_in_kernel, state_v_first, True, output_final_state)
+    settings = Settings(
+        scale,
+        use_qk_l2norm=use_qk_l2norm_in_kernel,
+        state_v_first=state_v_first,
+        final_state=output_final_state,
+    )
     o, ht = run("delta_rule" if g is None else "gated_delta_rule", inputs, settings, options)[:2]
     return o, ht
 
@@ -137,14 +153,14 @@ def fused_recurrent_gated_delta_rule(
         v,
         g,
         beta,
-        scale,
-        initial_state,
-        output_final_state,
-        use_qk_l2norm_in_kernel,
-        use_beta_sigmoid_in_kernel,
-        allow_neg_eigval,
-        state_v_first,
-        cu_seqlens,
+        scale=scale,
+        initial_state=initial_state,
+        output_final_state=output_final_state,
+        use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
+        use_beta_sigmoid_in_kernel=use_beta_sigmoid_in_kernel,
+        allow_neg_eigval=allow_neg_eigval,
+        state_v_first=state_v_first,
+        cu_seqlens=cu_seqlens,
         use_gate_in_kernel=use_gate_in_kernel,
         A_log=A_log,
         dt_bias=dt_bias,
@@ -222,10 +238,10 @@ def fused_recurrent_retention(
         q,
         k,
         v,
-        scale,
-        initial_state,
-        output_final_state,
-        cu_seqlens,
+        scale=scale,
+        initial_state=initial_state,
+        output_final_state=output_final_state,
+        cu_seqlens=cu_seqlens,
         state_v_first=state_v_first,
         log_decay=log_decay,
         **options,
@@ -266,6 +282,31 @@ def parallel_based(
     return run("based", inputs, Settings(scale, use_norm=use_norm), all_options)[0]
 
 
+def chunk_based(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    cu_seqlens: Tensor | None = None,
+    *,
+    use_norm: bool = True,
+    state_v_first: bool = False,
+    **options: Unpack[Options],
+) -> tuple[Tensor, Tensor | None]:
+    """parallel_based with a state, which FLA does not offer. Returns o and the final state.
+
+    A state is [N, H, F, V + 1], with F = (K + 1)(K + 2) / 2: the moments of the keys so far.
+    """
+    inputs = {"q": q, "k": k, "v": v, "h0": initial_state, "cu_seqlens": cu_seqlens}
+    settings = Settings(
+        scale, use_norm=use_norm, state_v_first=state_v_first, final_state=output_final_state
+    )
+    o, _, ht = run("based", inputs, settings, options)[:3]
+    return o, ht
+
+
 def parallel_path_attn(
     q: Tensor,
     k: Tensor,
@@ -288,9 +329,65 @@ def parallel_path_attn(
     return o, k_cache
 
 
+def path_prefill(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    w: Tensor,
+    beta: Tensor,
+    g: Tensor | None = None,
+    scale: float | None = None,
+    cu_seqlens: Tensor | None = None,
+    **options: Unpack[Options],
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """parallel_path_attn on a prompt. Returns o, and the k_cache and g_cache for path_decode.
+
+    The caches are shaped like k and g, are float32 at least, and have no gradient. Without g,
+    g_cache is None.
+    """
+    inputs = {"q": q, "k": k, "v": v, "w": w, "beta": beta, "g": g, "cu_seqlens": cu_seqlens}
+    o, k_cache, g_cache = run("path", inputs, Settings(scale, extras=True), options)[:3]
+    return o, k_cache, g_cache
+
+
+def path_decode(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    w: Tensor,
+    beta: Tensor,
+    g: Tensor | None = None,
+    scale: float | None = None,
+    *,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    g_cache: Tensor | None = None,
+    lengths: Tensor,
+) -> Tensor:
+    """One new token, [B, 1, heads, ...], for each sequence. Returns o, which has no gradient.
+
+    The caches are [B, L, heads, ...], and `lengths`, [B], counts each sequence's rows in use. The
+    step updates those rows in place, and appends the token. Add 1 to `lengths` after it.
+    """
+    inputs = {"q": q, "k": k, "v": v, "w": w, "beta": beta, "g": g, "lengths": lengths}
+    inputs |= {"k_cache": k_cache, "v_cache": v_cache, "g_cache": g_cache}
+    return step("path_decode", typed("path_decode", inputs), Settings(scale))
+
+
 fused_chunk_delta_rule = fused_recurrent_delta_rule = chunk_delta_rule
 chunk_gdn = chunk_gated_delta_rule
 fused_recurrent_gdn = fused_recurrent_gated_delta_rule
 fused_recurrent_iplr_delta_rule = chunk_iplr_delta_rule
 fused_chunk_retention = chunk_retention
 fused_chunk_based = parallel_based
+
+# For each operator, a function that has FLA's positional parameters. chunkwise.verify calls a
+# user's function as it would call this one.
+_FLA_FUNCTIONS: dict[str, Callable[..., object]] = {
+    "delta_rule": chunk_delta_rule,
+    "gated_delta_rule": chunk_gated_delta_rule,
+    "iplr": chunk_iplr_delta_rule,
+    "retention": chunk_retention,
+    "based": parallel_based,
+    "path": parallel_path_attn,
+}

@@ -29,10 +29,11 @@ FUNCTIONS = {
 }
 _OPERATOR_OF_WORD = {"gated": "gated_delta_rule", "iplr": "iplr", "delta": "delta_rule"}
 _OPERATOR_OF_WORD |= {op: op for op in ("retention", "based", "path")}
-# Every distinct function of chunkwise.torch that computes an operator, by name.
+_OTHERS = {"path_decode", "path_prefill", "validate_offsets"}
+# Every distinct function of chunkwise.torch that chunkwise.verify can call, by name.
 OPERATORS_OF_FUNCTIONS = {
     name: next(op for word, op in _OPERATOR_OF_WORD.items() if word in name)
-    for name in sorted({getattr(ops, name).__name__ for name in ops.__all__} - {"validate_offsets"})
+    for name in sorted({getattr(ops, name).__name__ for name in ops.__all__} - _OTHERS)
 }
 WITH_STATES = ["delta_rule", "gated_delta_rule", "iplr", "retention"]
 INPUTS = {"q", "k", "v", "beta", "g", "a", "b", "w", "h0", "cu_seqlens", "log_decay"}

@@ -32,7 +32,7 @@ def function_of(name, device):
 
     def o_of(**changes):
         returned = function(**arguments | changes)
-        return returned if op == "based" else returned[0]
+        return returned[0] if isinstance(returned, tuple) else returned
 
     return arguments, case["do"], o_of
 

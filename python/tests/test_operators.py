@@ -16,7 +16,7 @@ from cases import (
 )
 from chunkwise._operators import BACKWARD, FORWARD
 from chunkwise._passes import Settings
-from chunkwise._table import ROWS
+from chunkwise._schemas import SCHEMAS
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -36,14 +36,16 @@ def deterministic():
 @pytest.mark.parametrize("everything", [False, True])
 @each_operator
 def test_both_passes_pass_opcheck(op, everything, device, deterministic):
-    row = ROWS[op]
-    states = "--states" if everything and "h0" in row.inputs else ""
+    schema = SCHEMAS[op]
+    states = "--states" if everything and "h0" in schema.inputs else ""
     case = generate(op, f"--offsets 0,5,20 -K 8 -V 16 {states}", device)
     settings = Settings(final_state=everything, extras=everything, checkpoint_level=1 - everything)
-    inputs = [case.get(name) for name in row.inputs]
+    inputs = [case.get(name) for name in schema.inputs]
     saved = FORWARD[op](*inputs, *settings)[-1]
-    torch.library.opcheck(BACKWARD[op], (*inputs, *map(case.get, row.incoming), saved, *settings))
-    for name in row.gradients.keys() & {f"d{name}" for name in case}:
+    torch.library.opcheck(
+        BACKWARD[op], (*inputs, *map(case.get, schema.incoming), saved, *settings)
+    )
+    for name in schema.gradients.keys() & {f"d{name}" for name in case}:
         case[name[1:]].requires_grad_()
     torch.library.opcheck(FORWARD[op], (*inputs, *settings))
 
@@ -134,7 +136,7 @@ def test_meta_tensors_get_the_shapes(op):
 
 
 def test_the_compiler_assumes_no_size_for_what_is_saved():
-    inputs = list(map(small("path").get, ROWS["path"].inputs))
+    inputs = list(map(small("path").get, SCHEMAS["path"].inputs))
     with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
         saved = FORWARD["path"](*inputs, *Settings())[-1]
     assert isinstance(saved.shape[0], torch.SymInt)

@@ -1,5 +1,7 @@
 """The PyTorch functions: their results, and each of their arguments."""
 
+import inspect
+
 import chunkwise
 import chunkwise.torch as ops
 import pytest
@@ -16,6 +18,7 @@ from cases import (
     run,
     small,
 )
+from fla_signatures import FIRST_UNSUPPORTED, FLA_PARAMETERS, NOT_IN_FLA
 
 
 @on_each_device
@@ -31,23 +34,34 @@ def test_each_function_passes_the_harness(name, device):
     assert report.declined == (op in ("based", "retention") and name != "parallel_retention")
 
 
-@on_each_device
-def test_arguments_come_in_flas_order(device):
-    case = small("gated_delta_rule", device, "--offsets 0,30,70")
-    q, k, v, g, beta, h0, offsets = map(case.get, ["q", "k", "v", "g", "beta", "h0", "cu_seqlens"])
-    common = {"scale": 0.3, "initial_state": h0, "output_final_state": True, "cu_seqlens": offsets}
+@pytest.mark.parametrize("name", FLA_PARAMETERS)
+def test_arguments_come_in_flas_order(name):
+    parameters = inspect.signature(getattr(ops, name)).parameters.values()
+    ours = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+    flas = FLA_PARAMETERS[name].split()
+    supported = flas[: flas.index(FIRST_UNSUPPORTED[name])] if name in FIRST_UNSUPPORTED else flas
+    assert ours[: len(flas)] == supported
 
-    expected = ops.chunk_delta_rule(q, k, v, beta, use_qk_l2norm_in_kernel=True, **common)
-    assert_same(ops.fused_chunk_delta_rule(q, k, v, beta, 0.3, h0, True, True, offsets), expected)
-    expected = ops.chunk_gdn(q, k, v, g, beta, use_beta_sigmoid_in_kernel=True, **common)
-    tail = True, False, False, offsets
-    assert_same(ops.chunk_gdn(q, k, v, g, beta, 0.3, h0, True, False, *tail), expected)
-    middle = beta, 0.3, h0, True, False, False, None, None
-    assert_same(ops.fused_recurrent_gdn(q, k, v, g, None, None, *middle, *tail), expected)
-    expected = ops.chunk_retention(q, k, v, **common)
-    assert_same(ops.fused_chunk_retention(q, k, v, 0.3, h0, True, offsets), expected)
+
+def test_every_function_is_flas_or_known_to_be_our_own():
+    assert {*ops.__all__} - FLA_PARAMETERS.keys() == NOT_IN_FLA
+
+
+@on_each_device
+def test_the_functions_with_another_order_hand_on_every_argument(device):
+    case = small("gated_delta_rule", device, "--offsets 0,30,70 --state-v-first")
+    q, k, v, g, beta = map(case.get, FUNCTIONS["gated_delta_rule"][1])
+    common = {"scale": 0.3, "initial_state": case["h0"], "output_final_state": True}
+    common |= {"state_v_first": True, "cu_seqlens": case["cu_seqlens"]}
+    per_head = torch.tensor([-1.0, -0.5], device=device)
+
+    gated = {"g": g, "beta": beta, "A_log": per_head, "dt_bias": 2 * per_head, **common}
+    gated |= {f"use_{x}_in_kernel": True for x in ("qk_l2norm", "gate", "beta_sigmoid")}
+    gated |= {"allow_neg_eigval": True}
+    assert_same(ops.fused_recurrent_gdn(q, k, v, **gated), ops.chunk_gdn(q, k, v, **gated))
+    common |= {"log_decay": per_head}
     assert_same(
-        ops.fused_recurrent_retention(q, k, v, 0.3, h0, True, False, False, offsets), expected
+        ops.fused_recurrent_retention(q, k, v, **common), ops.chunk_retention(q, k, v, **common)
     )
 
 

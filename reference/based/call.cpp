@@ -2,7 +2,7 @@
 
 #include "chunkwise/based.hpp"
 #include "chunkwise/reference.hpp"
-#include "core/based.hpp"
+#include "core/operators.hpp"
 #include "reference/based/chunked.hpp"
 #include "reference/based/normalizer.hpp"
 #include "reference/based/parallel.hpp"

@@ -8,7 +8,7 @@
 #include "chunkwise/reference.hpp"
 #include "chunkwise/tensor.hpp"
 #include "core/checks.hpp"
-#include "core/delta_rule.hpp"
+#include "core/operators.hpp"
 #include "reference/delta_rule/chunked.hpp"
 #include "reference/delta_rule/head.hpp"
 #include "reference/delta_rule/recurrent.hpp"

@@ -4,7 +4,7 @@
 
 #include "chunkwise/iplr.hpp"
 #include "chunkwise/reference.hpp"
-#include "core/iplr.hpp"
+#include "core/operators.hpp"
 #include "reference/heads.hpp"
 #include "reference/iplr/chunked.hpp"
 #include "reference/iplr/recurrent.hpp"

@@ -5,7 +5,7 @@
 
 #include "chunkwise/path.hpp"
 #include "chunkwise/reference.hpp"
-#include "core/path.hpp"
+#include "core/operators.hpp"
 #include "reference/options.hpp"
 #include "reference/path/chunked.hpp"
 #include "reference/path/recurrent.hpp"

@@ -1,4 +1,4 @@
-#include "core/delta_rule.hpp"
+#include "core/operators.hpp"
 
 #include <doctest/doctest.h>
 

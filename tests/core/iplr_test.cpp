@@ -1,6 +1,6 @@
 // The checks that IPLR and the WY step have of their own. delta_rule_test.cpp covers the shared
 // ones.
-#include "core/iplr.hpp"
+#include "core/operators.hpp"
 
 #include <doctest/doctest.h>
 

@@ -2,8 +2,7 @@
 // ones.
 #include <doctest/doctest.h>
 
-#include "core/based.hpp"
-#include "core/retention.hpp"
+#include "core/operators.hpp"
 #include "tests/core/calls.hpp"
 
 namespace chunkwise::core::test {

@@ -1,5 +1,5 @@
 // The checks that PaTH has of its own. delta_rule_test.cpp covers the shared ones.
-#include "core/path.hpp"
+#include "core/operators.hpp"
 
 #include <doctest/doctest.h>
 
@@ -96,9 +96,9 @@ TEST_CASE("a decode step takes one token, and its shape has the room in the cach
   CHECK(validate(args, Pass::forward, Device::cuda).T == 9);
   args.o = {};
   CHECK(error(args, Pass::plan).empty());
-  CHECK(error(args, Pass::forward) == "o: expected a tensor [B, T, HQ, V] of rank 4, got none");
+  CHECK(error(args, Pass::forward) == "o: expected a tensor [B, 1, HQ, V] of rank 4, got none");
   args.q = tensor(bfloat16, {2, 2, 6, 4});
-  CHECK(error(args) == "q: expected T = 1 in a decode step, got T = 2");
+  CHECK(error(args) == "q: expected shape [B, 1, HQ, K] = [2, 1, 6, 4], got [2, 2, 6, 4]");
 }
 
 TEST_CASE("a decode step's caches have the same room, and g_cache comes with g") {

@@ -13,6 +13,7 @@
 #include "harness/cases/generate.hpp"
 #include "harness/files/limits.hpp"
 #include "tests/harness/scratch.hpp"
+#include "tests/support/flags.hpp"
 
 namespace chunkwise::tests {
 namespace {
@@ -76,13 +77,13 @@ TEST_CASE_FIXTURE(CaseOnDisk, "every tensor and flag of every operator reads bac
                   .states = true,
                   .extras = true,
                   .regime = {.gate = Gate::weak}};
-    for (const Flag& flag : kFlags) recipe.settings.*flag.member ^= op.has_flag(flag.name);
+    for (const Flag& flag : flags()) recipe.settings.*flag.member ^= op.has_setting(flag.name);
     const Case c = generate(op, recipe);
     write_case(path, c, IfExists::replace);
     const Case read = read_case(path).contents;
     CHECK(read.tensors.size() == op.tensors.size());
     CHECK(read.tensors == c.tensors);
-    for (const Flag& flag : kFlags) CHECK(read.settings.*flag.member == c.settings.*flag.member);
+    for (const Flag& flag : flags()) CHECK(read.settings.*flag.member == c.settings.*flag.member);
   }
 }
 
@@ -96,7 +97,7 @@ TEST_CASE_FIXTURE(CaseOnDisk, "a file says its version, which is 1 if absent") {
   CHECK(contents().metadata.at("version") == "1");
   save(written, [](Contents& file) { file.metadata.erase("version"); });
   CHECK(read_case(path).contents.tensors == written.tensors);
-  CHECK(with_metadata("version", "2").is_unusable("version: expected at most 1"));
+  CHECK(with_metadata("version", "3").is_unusable("version: expected at most 2"));
 }
 
 TEST_CASE_FIXTURE(CaseOnDisk, "bad metadata are refused by name") {

@@ -11,6 +11,7 @@
 #include "harness/support/text.hpp"
 #include "tests/harness/sound.hpp"
 #include "tests/support/claim.hpp"
+#include "tests/support/flags.hpp"
 
 namespace chunkwise::tests {
 namespace {
@@ -56,8 +57,8 @@ Recipe any_recipe(const Operator& op, Dice& dice) {
   recipe.gated = !dice.one_in(3);
   recipe.dtype =
       dice.among<DType>({DType::bfloat16, DType::bfloat16, DType::float16, DType::float32});
-  for (const Flag& flag : kFlags) {
-    recipe.settings.*flag.member ^= op.has_flag(flag.name) && dice.one_in(4);
+  for (const Flag& flag : flags()) {
+    recipe.settings.*flag.member ^= op.has_setting(flag.name) && dice.one_in(4);
   }
   recipe.regime = {
       .keys = dice.among<Keys>(

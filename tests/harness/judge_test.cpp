@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "harness/diagnosis/warnings.hpp"
 #include "tests/harness/sound.hpp"
 
 namespace chunkwise::tests {
@@ -190,11 +191,11 @@ TEST_CASE("where a sound computation overflows, a poor but finite result is ill-
 
 TEST_CASE("inputs outside the promised ranges draw a warning that names them") {
   const Case ordinary = unsolved(small());
-  CHECK(ordinary.op->warnings(ordinary).empty());
+  CHECK(warnings_about(ordinary).empty());
   for (const auto& [name, start] : {std::pair("beta", "beta"), {"g", "g is"}, {"k", "some keys"}}) {
     Case c = ordinary;
     c[name].set(0, 3);
-    const std::vector<std::string> warnings = c.op->warnings(c);
+    const std::vector<std::string> warnings = warnings_about(c);
     REQUIRE(warnings.size() == 1);
     CHECK(warnings.front().starts_with(start));
   }
@@ -205,9 +206,9 @@ TEST_CASE("so do a positive log_decay and a Based state with a negative count") 
   recipe.regime.gate = Gate::weak;
   const auto check = [&](const char* op, const char* name, std::int64_t element, double value) {
     Case c = generate(operator_named(op), recipe);
-    CHECK(c.op->warnings(c).empty());
+    CHECK(warnings_about(c).empty());
     c[name].set(element, value);
-    const std::vector<std::string> warnings = c.op->warnings(c);
+    const std::vector<std::string> warnings = warnings_about(c);
     REQUIRE(warnings.size() == 1);
     CHECK(warnings.front().starts_with(name));
   };
@@ -222,7 +223,7 @@ TEST_CASE("so does an IPLR step that expands the state") {
     Recipe recipe = small();
     recipe.regime = {.beta = u, .skewed = true};
     const Case c = generate(operator_named("iplr"), recipe);
-    return c.op->warnings(c);
+    return warnings_about(c);
   };
   CHECK(warnings_for({0, 2}).empty());
   for (const Interval& u : {Interval{-0.1, 1}, Interval{1, 2.5}}) {

@@ -48,7 +48,7 @@ TEST_CASE("in float32 a large token that is not in the loss leaves the earlier o
   for (const Subject& s : float32_subjects("q")) {
     for (const char* name : {"q", "k", "v"}) {
       Case c = small_case(s);
-      c.settings.use_qk_l2norm = s.op.has_flag("use_qk_l2norm");
+      c.settings.use_qk_l2norm = s.op.has_setting("use_qk_l2norm");
       multiply(c[name], kOutlier, kOutlier + 1, 1e8);
       multiply(c["do"], kOutlier, kTokens, 0);
       INFO("with a large ", std::string(name));

@@ -72,7 +72,7 @@ TEST_CASE("the factors are right at odd and at the largest head sizes, with any 
 TEST_CASE("the factors survive correlated keys, harsh gates and normalization") {
   for (const Operator* op : wy_operators()) {
     Recipe recipe = dense_for(*op);
-    recipe.settings.use_qk_l2norm = op->has_flag("use_qk_l2norm");
+    recipe.settings.use_qk_l2norm = op->has_setting("use_qk_l2norm");
     for (const Gate gate : {Gate::steady, Gate::spike}) {
       recipe.regime = {.keys = Keys::cosine_90, .beta = {0.99, 0.99}, .gate = gate};
       CHECK(gives_right_factors(*op, recipe, 64));

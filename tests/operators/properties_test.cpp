@@ -6,6 +6,7 @@
 
 #include "harness/cases/parts.hpp"
 #include "harness/support/text.hpp"
+#include "tests/support/flags.hpp"
 #include "tests/support/pieces.hpp"
 
 namespace chunkwise::tests {
@@ -50,7 +51,7 @@ Recipe any_recipe() {
   recipe.sizes.V = any_head_size();
   recipe.states = any_flag();
   recipe.extras = any_flag();
-  for (const Flag& flag : kFlags) recipe.settings.*flag.member = any_flag();
+  for (const Flag& flag : flags()) recipe.settings.*flag.member = any_flag();
   recipe.regime.keys = any_of<Keys>({Keys::random, Keys::cosine_90});
   recipe.regime.beta.high = any_of<double>({1, 2});
   recipe.regime.gate = any_of<Gate>({Gate::weak, Gate::mixed, Gate::half_zero, Gate::spike});

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "harness/cases/random.hpp"
+#include "tests/support/flags.hpp"
 
 namespace chunkwise::tests {
 namespace {
@@ -108,12 +109,12 @@ Recipe any_recipe(Dice& dice, const Operator& op) {
   recipe.states = op.has_state() && !dice.one_in(3);
   if (recipe.states)
     recipe.states = element_count(shapes_of(op, recipe)["h0"]) <= kMostStateElements;
-  recipe.extras = dice.one_in(2) && (!op.find("attn") || recipe.sizes.T <= 400);
+  recipe.extras = dice.one_in(2) && (!op.find(Meaning::attention_map) || recipe.sizes.T <= 400);
   recipe.gated = !dice.one_in(3);
 
-  for (const Flag& flag : kFlags) recipe.settings.*flag.member = dice.one_in(2);
+  for (const Flag& flag : flags()) recipe.settings.*flag.member = dice.one_in(2);
   // PaTH scales its gate too, and a negative scale would make of it a growth.
-  const double sign = op.find("w") && recipe.gated ? 1 : -1;
+  const double sign = op.find(Meaning::direction) && recipe.gated ? 1 : -1;
   if (dice.one_in(3)) recipe.settings.scale = dice.among<double>({0.05, 0.3, sign * 0.2});
   recipe.dtype = dice.among<DType>({bfloat16, bfloat16, bfloat16, float16, float16, float32});
   recipe.scalar_dtype = dice.among<DType>({recipe.dtype, float32});

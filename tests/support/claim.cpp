@@ -31,7 +31,7 @@ Claim is_zero_outside_sequences(const Case& c) {
   for (const Case& part :
        {take_tokens(c, 0, offsets.front()), take_tokens(c, offsets.back(), sizes_of(c).T)}) {
     for (const TensorSpec& spec : results_of(part)) {
-      if (spec.kind == Kind::state || norm(part[spec.name]) == 0) continue;
+      if (spec.meaning == Meaning::state || norm(part[spec.name]) == 0) continue;
       claim = {false, concat(claim.evidence, "  ", spec.name, " is not zero there\n")};
     }
   }

@@ -14,8 +14,14 @@ const Operator& decoding_path() {
   static const Operator op = [] {
     using enum Axis;
     Operator path = operator_named("path");
-    path.tensors.push_back({"v_cache", Role::output, Kind::vector, {B, T, H, V}});
-    path.tensors.push_back({"lengths", Role::input, Kind::offsets, {T, B}});
+    path.tensors.push_back({"v_cache",
+                            Role::output,
+                            {B, T, H, V},
+                            TypeRule::working,
+                            Meaning::value,
+                            Presence::extra});
+    path.tensors.push_back(
+        {"lengths", Role::input, {T, B}, TypeRule::indices, Meaning::lengths, Presence::optional});
     return path;
   }();
   return op;

@@ -11,7 +11,7 @@ namespace {
 /// Puts a piece's results for each token into the whole, from token `begin` on.
 void paste(const Case& piece, std::int64_t begin, Case& whole) {
   for (const TensorSpec& spec : results_of(piece)) {
-    if (spec.kind == Kind::state) continue;
+    if (spec.meaning == Meaning::state) continue;
     const std::int64_t end = begin + sizes_of(piece).T;
     copy(piece[spec.name].view(), slice(whole[spec.name].view(), 1, begin, end));
   }

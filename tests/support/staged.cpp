@@ -19,7 +19,7 @@ Shape strides_in(Layout layout, const TensorSpec& spec, Shape extents) {
   std::vector<std::size_t> outer_to_inner(extents.size());
   std::iota(outer_to_inner.begin(), outer_to_inner.end(), 0);
   if (layout == Layout::heads_first && extents.size() > 1) {
-    const std::size_t heads = spec.kind == Kind::state ? 1 : 2;
+    const std::size_t heads = spec.meaning == Meaning::state ? 1 : 2;
     std::swap(outer_to_inner[heads - 1], outer_to_inner[heads]);
   }
   if (layout == Layout::gapped || layout == Layout::misaligned) {

@@ -6,6 +6,7 @@
 #include "harness/gpu/gpu_case.hpp"
 #include "harness/support/text.hpp"
 #include "tests/support/cuda_call.hpp"
+#include "tests/support/flags.hpp"
 #include "tests/support/selection.hpp"
 
 namespace chunkwise::tests {
@@ -66,8 +67,8 @@ cuda::Options Subject::cuda_options(const How& how) const {
 Recipe Subject::fit(Recipe recipe) const {
   recipe.dtype = backend.dtype;
   recipe.states = recipe.states && carries_states();
-  for (const Flag& flag : kFlags) {
-    if (!op.has_flag(flag.name)) recipe.settings.*flag.member = Settings{}.*flag.member;
+  for (const Flag& flag : flags()) {
+    if (!op.has_setting(flag.name)) recipe.settings.*flag.member = Settings{}.*flag.member;
   }
 
   auto& [B, T, H, HV, K, V] = recipe.sizes;
@@ -116,7 +117,7 @@ std::vector<Subject> subjects() {
 }
 
 std::vector<Subject> subjects_with(std::string_view name) {
-  return main_subjects([&](const Subject& s) { return s.op.find(name) || s.op.has_flag(name); });
+  return main_subjects([&](const Subject& s) { return s.op.find(name) || s.op.has_setting(name); });
 }
 
 std::vector<Subject> grouping_subjects() {

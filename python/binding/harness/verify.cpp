@@ -25,12 +25,11 @@ nb::dict tuples_of(const Views& views) {
 
 bool call_back(nb::handle kernel, const verify::Call& call) {
   const nb::gil_scoped_acquire gil;
-  const harness::ByName<bool> flags{{"use_qk_l2norm", call.use_qk_l2norm},
-                                    {"state_v_first", call.state_v_first},
-                                    {"use_norm", call.use_norm}};
+  core::Settings settings;
+  core::copy_settings(call, settings);
   try {
     return nb::cast<bool>(
-        kernel(tuples_of(call.inputs), tuples_of(call.results), call.scale, flags));
+        kernel(tuples_of(call.inputs), tuples_of(call.results), dict_of(settings)));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) {
       throw Interrupted{std::current_exception()};  // NOLINT(bugprone-std-exception-baseclass)

@@ -1,4 +1,4 @@
-// Case files: writing them, judging them, and the command line. Python itself opens .pt and .npz
+// Cases: their stage results, their files, and the command line. Python itself opens .pt and .npz
 // files, through a function that it passes in: read_archive() of _archives.py.
 #include <nanobind/stl/tuple.h>
 
@@ -7,9 +7,11 @@
 #include <stdexcept>
 
 #include "chunkwise/verify.hpp"
+#include "core/checks.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/files/limits.hpp"
+#include "harness/judge/stages.hpp"
 #include "harness/program/command_line.hpp"
 #include "harness/support/text.hpp"
 #include "python/binding/binding.hpp"
@@ -19,6 +21,32 @@ namespace {
 
 namespace fs = std::filesystem;
 using harness::Archive, harness::ByName;
+
+/// A copy of a call on the CPU, with its names, shapes and offsets checked.
+harness::Case case_of(const Call& call) {
+  harness::Case c{.op = &harness::operator_named(call.op.name), .settings = call.settings};
+  for (const auto& [name, view] : call.views) {
+    if (!c.op->find(name)) core::refuse(name, "a tensor of " + c.op->name, "another");
+    c.tensors.emplace(name, ConstView(view));
+  }
+  const harness::Sizes sizes = sizes_of(c);
+  core::checked_scale(c.settings.scale, sizes.K);
+  core::checked_sequence_count(call["cu_seqlens"], sizes.B, sizes.T, Device::cpu);
+  return c;
+}
+
+harness::Shapes stage_shapes(const Call& call, const reference::Options& options) {
+  harness::Case c = case_of(call);
+  c.settings.chunk_size = options.chunk_size;
+  return harness::stage_shapes(*c.op, sizes_of(c), sequence_lengths(c), c.settings);
+}
+
+void run_stages(Call call, const reference::Options& options) {
+  call.settings.chunk_size = options.chunk_size;
+  harness::Case c = case_of(call);
+  harness::run_stages(c, options);
+  for (const auto& spec : results_of(c)) harness::copy(c[spec.name].view(), call[spec.name]);
+}
 
 /// Runs Python code from any thread. What the code raises makes the file unusable, except Ctrl-C.
 template <class Code>
@@ -86,7 +114,7 @@ verify::Outcome judge_file(const fs::path& path, const harness::Metadata& overri
 
 void write_case(const fs::path& path, const Call& call, bool overwrite) {
   using harness::IfExists;
-  harness::write_case(path, call.copy(), overwrite ? IfExists::replace : IfExists::refuse);
+  harness::write_case(path, case_of(call), overwrite ? IfExists::replace : IfExists::refuse);
 }
 
 /// The arguments are bytes, since a file's name need not be UTF-8.
@@ -99,7 +127,9 @@ int run_command(const std::vector<nb::bytes>& arguments, nb::handle read_archive
 
 }  // namespace
 
-void bind_files(nb::module_& module) {
+void bind_cases(nb::module_& module) {
+  module.def("stage_shapes", &stage_shapes, WithoutGil());
+  module.def("run_stages", &run_stages, WithoutGil());
   module.def("judge_file", &judge_file, WithoutGil());
   module.def("write_case", &write_case, WithoutGil());
   module.def("run_command", &run_command);

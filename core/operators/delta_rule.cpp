@@ -1,0 +1,33 @@
+// The delta rule's schema, plain and gated.
+#include "chunkwise/delta_rule.hpp"
+
+#include "core/declaration.hpp"
+
+namespace chunkwise::core {
+
+template <>
+const Declaration<DeltaRuleArgs>& declaration_of<DeltaRuleArgs>() {
+  using namespace words;
+  using A = DeltaRuleArgs;
+  // clang-format off
+  static const Declaration<A> declaration({
+    .name = "delta_rule",
+    .name_with_gate = "gated_delta_rule",
+    .kernels = {.max_K = 256, .max_V = 512, .saves_states = true},
+  }, {
+    {"q",          input,  &A::q,          &A::dq,    {B, T, H, K}, working, query},
+    {"k",          input,  &A::k,          &A::dk,    {B, T, H, K}, working, key},
+    {"v",          input,  &A::v,          &A::dv,    {B, T, HV, V}, working, value},
+    {"beta",       input,  &A::beta,       &A::dbeta, {B, T, HV}, working_or_float32, strength},
+    {"g",          input,  &A::g,          &A::dg,    {B, T, HV}, working_or_float32, log_decay,
+     optional},
+    {"h0",         input,  &A::h0,         &A::dh0,   {N, HV, K, V}, float32, state, optional},
+    {"cu_seqlens", input,  &A::cu_seqlens, {},        {N_plus_1}, indices, offsets, optional},
+    {"o",          output, &A::o,          &A::d_o,   {B, T, HV, V}, working, readout},
+    {"ht",         output, &A::ht,         &A::dht,   {N, HV, K, V}, float32, state, optional},
+  });
+  // clang-format on
+  return declaration;
+}
+
+}  // namespace chunkwise::core

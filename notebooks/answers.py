@@ -36,11 +36,11 @@ def gated_chunk(
     Q: Array, K: Array, V: Array, beta: Array, g: Array, S: Array
 ) -> tuple[Array, Array]:
     b, G = beta[:, None], np.cumsum(g)[:, None]
-    D, y, d = decays(g), np.exp(G), np.exp(G[-1] - G)
+    D, y, f = decays(g), np.exp(G), np.exp(G[-1] - G)
     T = np.linalg.inv(np.eye(len(K)) + b * np.tril(D * (K @ K.T), -1))  # (D4)
     P = D * (Q @ K.T)
     U = T @ (b * (V - y * (K @ S)))  # (D5)
-    return y * (Q @ S) + P @ U, y[-1] * S + K.T @ (d * U)  # (D6), (D7)
+    return y * (Q @ S) + P @ U, y[-1] * S + K.T @ (f * U)  # (D6), (D7)
 
 
 # 3. Gradients

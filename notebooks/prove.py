@@ -12,7 +12,7 @@ SLIPS = {
     "full_strength": ("(k @ k)", "np.linalg.norm(k)"),
     "gate_for": ("np.log(0.5)", "-0.5"),
     "wy_factors": ("T @ (b * K)", "b * (T @ K)"),
-    "gated_chunk": ("(d * U)", "U"),
+    "gated_chunk": ("(f * U)", "U"),
     "query_gradient": ("U.T)", "U.T, -1)"),
     "beta_gradient": ("-np.tril", "np.tril"),
     "key_gradient": ("(M + M.T)", "2 * M"),

@@ -12,7 +12,7 @@ template <class Real>
 struct Decays {
   Matrix<Real> D;  ///< C x C. From token j to token i: exp(G_i - G_j), and 0 above the diagonal.
   Vector<Real> y;  ///< From the chunk's start to token i: exp(G_i).
-  Vector<Real> d;  ///< From token j to the chunk's end: exp(G_last - G_j).
+  Vector<Real> f;  ///< From token j to the chunk's end: exp(G_last - G_j).
   Real y_last;     ///< Across the whole chunk: exp(G_last).
 };
 
@@ -31,7 +31,7 @@ Decays<Real> decays(const Vector<Real>& g) {
     }
     y(i) = std::exp(exponent);
   }
-  return {.D = D, .y = y, .d = D.row(C - 1).transpose(), .y_last = y(C - 1)};
+  return {.D = D, .y = y, .f = D.row(C - 1).transpose(), .y_last = y(C - 1)};
 }
 
 }  // namespace chunkwise::reference

@@ -31,14 +31,14 @@ Matrix<Real> product(const Left& A, const Right& B) {
 /// The lower triangle with its diagonal. What lay above is dropped, even if it was not finite. A
 /// wide X stands for the last rows of a square matrix.
 template <class Real>
-Matrix<Real> low(Matrix<Real> X) {
+Matrix<Real> lower(Matrix<Real> X) {
   X.rightCols(X.rows()).template triangularView<Eigen::StrictlyUpper>().setZero();
   return X;
 }
 
 /// The strictly lower triangle.
 template <class Real>
-Matrix<Real> slow(Matrix<Real> X) {
+Matrix<Real> strict_lower(Matrix<Real> X) {
   X.template triangularView<Eigen::Upper>().setZero();
   return X;
 }

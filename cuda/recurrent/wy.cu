@@ -119,7 +119,7 @@ struct WyStep {
     multiply(u, shared.product, v, place.head, place);
   }
 
-  /// W = T A, and U = T slow(A K') V.
+  /// W = T A, and U = T strict_lower(A K') V.
   CW_DEVICE void finish_iplr(Shared& shared, const Place& place) const {
     PlainScorer{a, k}.find(shared.scores, shared.scorer, place.rows, place.rows, place.head);
     sync_block();  // A K' is complete.

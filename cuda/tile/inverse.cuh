@@ -142,8 +142,8 @@ CW_DEVICE void finish_inverse(SharedTile<T> (&terms)[kTerms], const auto& sync) 
   store_row();
 }
 
-/// Writes (diag(diagonal) - slow(N))^-1 as the sum of `terms`, by a whole warpgroup. `diagonal` has
-/// the entries of this thread's two rows. On return a warp's own 16 rows are there.
+/// Writes (diag(diagonal) - strict_lower(N))^-1 as the sum of `terms`, by a whole warpgroup.
+/// `diagonal` has the entries of this thread's two rows. On return a warp's own 16 rows are there.
 /// With kTerms = 1 it is coarser and faster, and the second tile is only scratch.
 template <int kTerms = 2, class T>
 CW_DEVICE void invert_lower(SharedTile<T> (&terms)[2], const Accumulator& N,

@@ -84,7 +84,8 @@ class SharedUnit {
     float max_abs = 0;
     unrolled<4 * kGroups>(
         [&](int w) { max_abs = std::fmax(max_abs, of_group_[w / 4].of_warp[w % 4]); });
-    return std::fmax(top_unit(max_abs), kLeastUnitOfAddend);
+    // An infinite entry makes the unit NaN. A huge unit would pass the other entries off as zeros.
+    return std::fmax(top_unit(max_abs), kLeastUnitOfAddend) + 0.0f * max_abs;
   }
 
   /// choose(), and the tile rounded in that unit.

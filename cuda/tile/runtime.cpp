@@ -106,7 +106,7 @@ TensorMap make_tensor_map(const MapLayout& layout) {
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
-    throw std::runtime_error("CUDA failed while describing a tensor to the copy engine: error " +
+    throw std::runtime_error("CUDA failed while describing a tensor to TMA: error " +
                              std::to_string(status));
   }
   TensorMap map;

@@ -160,7 +160,7 @@ def hopper() -> str:
             yield box(x, y + 24 * w, 190, 24, PALE_ORANGE, words)
         yield outline(x, y, 190, 96)
 
-    def ring(y: int, title: str, slots: int, words: str) -> Iterator[str]:
+    def pipeline(y: int, title: str, slots: int, words: str) -> Iterator[str]:
         yield text(390, y - 14, title)
         for slot in range(slots):
             yield box(300, y + 32 * slot, 180, 32, PALE_BLUE, words)
@@ -169,13 +169,13 @@ def hopper() -> str:
         return [f"{name}, rows {r} to {r + 15}" for r in range(first, first + 64, 16)]
 
     def shapes() -> Iterator[str]:
-        feeder = ["copies and gates", "finisher", "finisher", "finisher"]
-        yield from group(20, 40, "Feeder: 56 registers", feeder)
+        producer = ["copies and gates", "finisher", "finisher", "finisher"]
+        yield from group(20, 40, "Producer: 56 registers", producer)
         yield from group(20, 230, "Solver: 72 registers", rows("T and P", 0))
         for c, y in enumerate((40, 230)):
             yield from group(570, y, f"Carrier {c}: 192 registers", rows(f"S{TRANSPOSE}", 64 * c))
-        yield from ring(40, "input_ring: 3 x 48 KB", 3, "Q, K, and V or O")
-        yield from ring(246, "factor_ring: 2 x 16 KB", 2, "T, P")
+        yield from pipeline(40, "inputs: 3 x 48 KB", 3, "Q, K, and V or O")
+        yield from pipeline(246, "factors: 2 x 24 KB", 2, "T, P")
         yield arrow((212, 72), (298, 72)) + text(255, 58, "Q, K, V")
         yield arrow((298, 104), (212, 104)) + text(255, 118, "O")
         yield arrow((310, 138), (212, 236)) + text(246, 176, "Q, K", anchor="end")

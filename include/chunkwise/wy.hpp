@@ -11,16 +11,18 @@ namespace chunkwise {
 /// Where to write the WY factors of every chunk of a batch. Each tensor is optional.
 ///
 /// Each sequence is cut into chunks from its own first token, and its last chunk may be short. With
-/// a chunk's tokens as rows, `slow` the strictly lower triangle, G the running sum of g inside the
-/// chunk, D_ij = exp(G_i - G_j) and `*` elementwise:
+/// a chunk's tokens as rows, `strict_lower` the strictly lower triangle, G the running sum of g
+/// inside the chunk, D_ij = exp(G_i - G_j) and `*` elementwise:
 ///
 /// The delta rule, whose chunk writes U0 - W S:
 ///
-///     T = (I + diag(beta) slow(D * K K'))^-1    W = T diag(beta exp(G)) K    U0 = T diag(beta) V
+///     T = (I + diag(beta) strict_lower(D * K K'))^-1
+///     W = T diag(beta exp(G)) K    U0 = T diag(beta) V
 ///
 /// IPLR, whose chunk writes U0 + W S along b:
 ///
-///     T = (I - slow(A B'))^-1                   W = T A                      U0 = T slow(A K') V
+///     T = (I - strict_lower(A B'))^-1
+///     W = T A    U0 = T strict_lower(A K') V
 ///
 /// A token's row of each factor is stored at that token. Rows before the first offset or past the
 /// last get zeros. On the GPU each tensor has q's type or float32. For IPLR, HV is H.

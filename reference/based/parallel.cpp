@@ -10,7 +10,7 @@ using linear_attention::runs;
 /// P, given X = Q K': (B1) for a sequence, and (B5) for a chunk.
 template <class Real>
 Matrix<Real> scores(const Matrix<Real>& X) {
-  return low<Real>(1 + X.array() + X.array().square() / 2);
+  return lower<Real>(1 + X.array() + X.array().square() / 2);
 }
 
 }  // namespace
@@ -34,8 +34,8 @@ Tokens<Real> parallel_backward(const Tokens<Real>& x, const Matrix<Real>& dY,
   for (const Run& queries : runs(x.size(), kQueriesAtOnce)) {
     const Matrix<Real> X = product(queries.of(Q), queries.so_far(K).transpose());
     const Matrix<Real> dP =
-        product(queries.of(dY), queries.so_far(V).transpose());              // N V' + dz_total
-    const Matrix<Real> dX = round(low<Real>(dP.array() * (1 + X.array())));  // (B9)
+        product(queries.of(dY), queries.so_far(V).transpose());                // N V' + dz_total
+    const Matrix<Real> dX = round(lower<Real>(dP.array() * (1 + X.array())));  // (B9)
     queries.so_far(d.V) += product(round(scores(X)).transpose(), queries.of(dY));  // (B10)
     queries.of(d.Q) = product(dX, queries.so_far(K));                              // (B11)
     queries.so_far(d.K) += product(dX.transpose(), queries.of(Q));                 // (B12)

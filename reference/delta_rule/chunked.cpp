@@ -25,8 +25,8 @@ class Chunk {
   Chunk(Tokens<Real> tokens, const Mat& state, const Rounding<Real>& rounding)
       : x(std::move(tokens)), decay(decays(x.g)), round(rounding), S(round(state)) {
     const auto& [Q, K, V, beta, g] = x;
-    const auto& [D, y, d, y_last] = decay;
-    A = slow<Real>(D.cwiseProduct(product(K, K.transpose())));  // (D4)
+    const auto& [D, y, f, y_last] = decay;
+    A = strict_lower<Real>(D.cwiseProduct(product(K, K.transpose())));  // (D4)
     T = inverse_of_identity_plus<Real>(beta.asDiagonal() * A, round, core::kFloat16);
     KS = y.asDiagonal() * product(K, S);  // (D5)
     R = V - KS;
@@ -40,7 +40,7 @@ class Chunk {
 
   /// K x V. It takes the state again, as only the copy that is an operand may be rounded.
   Mat next_state(const Mat& state) const {
-    const Mat written = round(decay.d.asDiagonal() * U);
+    const Mat written = round(decay.f.asDiagonal() * U);
     return decay.y_last * state + product(x.K.transpose(), written);  // (D7)
   }
 
@@ -55,26 +55,26 @@ class Chunk {
   /// The gradients of the tokens and of the incoming state, given dO and that of the outgoing one.
   Gradients<Real> backward(const Mat& dO, const Mat& d_state) const {
     const auto& [Q, K, V, beta, g] = x;
-    const auto& [D, y, d, y_last] = decay;
+    const auto& [D, y, f, y_last] = decay;
     const Mat E = round(d_state);
     const Mat P = scores();
     const Mat Ur = round(U);
 
     // (D8) Back through the solve.
-    const Mat dUs = d.asDiagonal() * product(K, E);
+    const Mat dUs = f.asDiagonal() * product(K, E);
     const Mat Z = product(T.transpose(), round(dUs + product(round(P).transpose(), dO)));
     const Mat dV = beta.asDiagonal() * Z;
 
     // (D9) Back to the two C x C products, Q K' and K K'.
-    const Mat dP = low(product(dO, Ur.transpose()));
-    const Mat dL = -slow(product(round(Z), Ur.transpose()));
+    const Mat dP = lower(product(dO, Ur.transpose()));
+    const Mat dL = -strict_lower(product(round(Z), Ur.transpose()));
     const Mat DdP = round(D.cwiseProduct(dP));
     const Mat M = round(beta.asDiagonal() * D.cwiseProduct(dL));
 
     const Mat dQs = y.asDiagonal() * product(dO, S.transpose());  // (D10)
     const Mat dQ = dQs + product(DdP, K);
 
-    Mat dK = d.asDiagonal() * product(Ur, E.transpose());  // (D11)
+    Mat dK = f.asDiagonal() * product(Ur, E.transpose());  // (D11)
     dK -= y.asDiagonal() * product(round(dV), S.transpose());
     dK += product(DdP.transpose(), Q);
     dK += product(Mat(M + M.transpose()), K);
@@ -85,8 +85,8 @@ class Chunk {
     dS += product(Q.transpose(), round(y.asDiagonal() * dO));
     dS -= product(K.transpose(), round(y.asDiagonal() * dV));
 
-    // (D14) A gate is in each decay that spans it: D, y, d and y_last, in that order.
-    const Mat N = slow<Real>(dP.cwiseProduct(P) + beta.asDiagonal() * dL.cwiseProduct(A));
+    // (D14) A gate is in each decay that spans it: D, y, f and y_last, in that order.
+    const Mat N = strict_lower<Real>(dP.cwiseProduct(P) + beta.asDiagonal() * dL.cwiseProduct(A));
     Vec dg = sums_from<Real>(N.rowwise().sum() - N.colwise().sum().transpose());
     dg += sums_from<Real>(row_dots(Q, dQs) - row_dots(dV, KS));
     dg += sums_before(row_dots(dUs, Ur));
@@ -98,7 +98,7 @@ class Chunk {
  private:
   /// P, C x C: how much of each token's correction each query reads.
   Mat scores() const {
-    return low<Real>(decay.D.cwiseProduct(product(x.Q, x.K.transpose())));  // (D4)
+    return lower<Real>(decay.D.cwiseProduct(product(x.Q, x.K.transpose())));  // (D4)
   }
 
   Tokens<Real> x;

@@ -21,13 +21,13 @@ class Chunk {
   /// U, C x V: row t is the u of (I1).
   Mat written(const Mat& S) const {
     const auto& [Q, K, V, A, B] = x;
-    return round(product(T(), round(product(A, S) + product(slow_of(A, K), V))));  // (I4)
+    return round(product(T(), round(product(A, S) + product(strict_lower_of(A, K), V))));  // (I4)
   }
 
   /// C x V
   Mat output(const Mat& S, const Mat& U) const {
     const auto& [Q, K, V, A, B] = x;
-    return product(Q, S) + product(low_of(Q, K), V) + product(low_of(Q, B), U);  // (I5)
+    return product(Q, S) + product(lower_of(Q, K), V) + product(lower_of(Q, B), U);  // (I5)
   }
 
   /// What the chunk adds to the state.
@@ -39,21 +39,21 @@ class Chunk {
     const auto& [Q, K, V, A, B] = x;
     const Mat inverse = T();
     const Mat W = product(inverse, A);  // (I7)
-    const Mat U0 = product(inverse, round(product(slow_of(A, K), V)));
+    const Mat U0 = product(inverse, round(product(strict_lower_of(A, K), V)));
     return {inverse, W, U0};
   }
 
   /// C x V: the gradient of U, with what it passes to later rows of U.
   Mat Z(const Mat& E, const Mat& dO) const {
     const auto& [Q, K, V, A, B] = x;
-    const Mat direct = product(B, E) + product(low_of(Q, B).transpose(), dO);
+    const Mat direct = product(B, E) + product(lower_of(Q, B).transpose(), dO);
     return round(product(T().transpose(), round(direct)));  // (I8)
   }
 
   Mat dV(const Mat& E, const Mat& dO, const Mat& Z) const {
     const auto& [Q, K, V, A, B] = x;
-    return product(K, E) + product(low_of(Q, K).transpose(), dO) +
-           product(slow_of(A, K).transpose(), Z);  // (I9)
+    return product(K, E) + product(lower_of(Q, K).transpose(), dO) +
+           product(strict_lower_of(A, K).transpose(), Z);  // (I9)
   }
 
   /// What the chunk adds to the state's gradient.
@@ -63,33 +63,35 @@ class Chunk {
 
   Mat dQ(const Mat& S, const Mat& U, const Mat& dO) const {
     const auto& [Q, K, V, A, B] = x;
-    return product(dO, S.transpose()) + product(low_of(dO, V), K) +
-           product(low_of(dO, U), B);  // (I11)
+    return product(dO, S.transpose()) + product(lower_of(dO, V), K) +
+           product(lower_of(dO, U), B);  // (I11)
   }
 
   Mat dA(const Mat& S, const Mat& U, const Mat& Z) const {
     const auto& [Q, K, V, A, B] = x;
-    return product(Z, S.transpose()) + product(slow_of(Z, V), K) +
-           product(slow_of(Z, U), B);  // (I11)
+    return product(Z, S.transpose()) + product(strict_lower_of(Z, V), K) +
+           product(strict_lower_of(Z, U), B);  // (I11)
   }
 
   /// The gradient of the keys along which the values Y were written: dK for V, and dB for U.
   Mat d_keys(const Mat& Y, const Mat& E, const Mat& dO, const Mat& Z) const {
     const auto& [Q, K, V, A, B] = x;
-    return product(Y, E.transpose()) + product(low_of(dO, Y).transpose(), Q) +
-           product(slow_of(Z, Y).transpose(), A);  // (I12)
+    return product(Y, E.transpose()) + product(lower_of(dO, Y).transpose(), Q) +
+           product(strict_lower_of(Z, Y).transpose(), A);  // (I12)
   }
 
  private:
   /// C x C. Nothing bounds a and b, so its blocks need the range of float32.
   Mat T() const {
-    const Mat L = -slow(product(x.A, x.B.transpose()));
+    const Mat L = -strict_lower(product(x.A, x.B.transpose()));
     return inverse_of_identity_plus(L, round, kTensorFloat32);  // (I3)
   }
 
-  /// low(X Y') and slow(X Y'), as operands.
-  Mat low_of(const Mat& X, const Mat& Y) const { return round(low(product(X, Y.transpose()))); }
-  Mat slow_of(const Mat& X, const Mat& Y) const { return round(slow(product(X, Y.transpose()))); }
+  /// lower(X Y') and strict_lower(X Y'), as operands.
+  Mat lower_of(const Mat& X, const Mat& Y) const { return round(lower(product(X, Y.transpose()))); }
+  Mat strict_lower_of(const Mat& X, const Mat& Y) const {
+    return round(strict_lower(product(X, Y.transpose())));
+  }
 
   Tokens<Real> x;
   Rounding<Real> round;

@@ -48,11 +48,11 @@ class WyStep {
       : x(tokens), round(rounding), fine(transport_rounding(rounding)) {
     x.W = fine(x.W);
     const auto& [Q, K, V, W, beta, g] = x;
-    WW = slow(product(W, W.transpose()));
+    WW = strict_lower(product(W, W.transpose()));
     T = inverse_of_identity_plus<Real>(beta.asDiagonal() * WW, fine, core::kFloat16);  // (P7)
     Tb = fine(T * beta.asDiagonal());
-    X = fine(low(product(Q, W.transpose())));  // (P8)
-    Y = fine(slow(product(W, K.transpose())));
+    X = fine(lower(product(Q, W.transpose())));  // (P8)
+    Y = fine(strict_lower(product(W, K.transpose())));
     F = fine(product(X, Tb));
     E = fine(product(Tb, Y));
   }
@@ -89,13 +89,14 @@ class WyStep {
     const Mat WdP = times(W, d.P);
     const Mat dF = -times(d.A, Y.transpose()) - times(d.Qs, W.transpose());
     const Mat dE = -times(W, d.Ke.transpose());
-    const Mat dX = low(times(dF, Tb.transpose()));
-    const Mat dY = slow<Real>(times(Tb.transpose(), dE) - times(F.transpose(), d.A));
-    const Mat dTb =
-        low<Real>(times(X.transpose(), dF) + times(dE, Y.transpose()) - times(WdP, W.transpose()));
+    const Mat dX = lower(times(dF, Tb.transpose()));
+    const Mat dY = strict_lower<Real>(times(Tb.transpose(), dE) - times(F.transpose(), d.A));
+    const Mat dTb = lower<Real>(times(X.transpose(), dF) + times(dE, Y.transpose()) -
+                                times(WdP, W.transpose()));
 
     // (P15) Back through the inverse.
-    const Mat dL = -slow(times(times(T.transpose(), dTb * beta.asDiagonal()), T.transpose()));
+    const Mat dL =
+        -strict_lower(times(times(T.transpose(), dTb * beta.asDiagonal()), T.transpose()));
     const Mat M = beta.asDiagonal() * dL;
     const Vec dbeta = dTb.cwiseProduct(T).colwise().sum().transpose() + row_dots(dL, WW);
 
@@ -113,14 +114,14 @@ class WyStep {
   static Vec gate_gradient(const Tile<Real>& d) {
     Mat from_row = d.A;  // Entry (t, j) becomes the sum of dA_ij over i >= t.
     for (Index t = from_row.rows() - 2; t >= 0; --t) from_row.row(t) += from_row.row(t + 1);
-    const Vec dg = slow(from_row).rowwise().sum() + sums_from(d.gs) + sums_before(d.ge);
+    const Vec dg = strict_lower(from_row).rowwise().sum() + sums_from(d.gs) + sums_before(d.ge);
     return dg.array() + d.gp;
   }
 
   Tokens<Real> x;
   Rounding<Real> round;
   Rounding<Real> fine;
-  Mat WW;  // C x C, as are the rest: slow(W W')
+  Mat WW;  // C x C, as are the rest: strict_lower(W W')
   Mat T;   // (I + diag(beta) WW)^-1, the delta rule's T with w for k
   Mat Tb;  // T diag(beta)
   Mat X;   // each query along each direction up to it

@@ -35,10 +35,10 @@ struct Sweep {
     for (const linear_attention::Run& chunk : linear_attention::runs(x.size(), C)) {
       const auto [Q, K, V] = x[chunk];
       const Vector<Real> y = gamma.powers(lag, chunk.size);
-      const Vector<Real> d = gamma.powers(1 - lag, chunk.size).reverse();
+      const Vector<Real> f = gamma.powers(1 - lag, chunk.size).reverse();
       const Mat P = gamma.mask(product(Q, K.transpose()));                              // (R4)
       chunk.of(O) = y.asDiagonal() * product(Q, round(S)) + product(round(P), V);       // (R5)
-      gamma.advance(S, chunk.size, product(K.transpose(), round(d.asDiagonal() * V)));  // (R6)
+      gamma.advance(S, chunk.size, product(K.transpose(), round(f.asDiagonal() * V)));  // (R6)
     }
     return {std::move(O), std::move(S)};
   }

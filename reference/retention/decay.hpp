@@ -23,13 +23,13 @@ class Decay {
     return powers_.segment(first, n).template cast<Real>();
   }
 
-  /// low(D * X), where D_ij = gamma^(i - j). A wide X stands for the last rows of a square one.
+  /// lower(D * X), where D_ij = gamma^(i - j). A wide X stands for the last rows of a square one.
   Matrix<Real> mask(Matrix<Real> X) const {
     for (Index i = 0; i < X.rows(); ++i) {
       const Index token = X.cols() - X.rows() + i;
       for (Index j = 0; j <= token; ++j) X(i, j) *= static_cast<Real>(powers_(token - j));
     }
-    return low(std::move(X));
+    return lower(std::move(X));
   }
 
   /// S <- gamma^n S + update. A slow decay takes about one last place off S, so gamma S alone would

@@ -21,14 +21,14 @@ Outputs<Real> parallel_forward(const Tokens<Real>& x, double log_gamma, Matrix<R
   const auto& [Q, K, V] = x;
   const Decay<Real> gamma(log_gamma, x.size());
   const Vector<Real> y = gamma.powers(1, x.size());
-  const Vector<Real> d = gamma.powers(0, x.size()).reverse();
+  const Vector<Real> f = gamma.powers(0, x.size()).reverse();
 
   Matrix<Real> O = y.asDiagonal() * product(Q, round(S));
   for (const Run& queries : runs(x.size(), kQueriesAtOnce)) {
     const Matrix<Real> A = round(attention_map(x, log_gamma, queries));
     queries.of(O) += product(A, queries.so_far(V));  // (R3)
   }
-  gamma.advance(S, x.size(), product(K.transpose(), round(d.asDiagonal() * V)));  // (R6)
+  gamma.advance(S, x.size(), product(K.transpose(), round(f.asDiagonal() * V)));  // (R6)
   return {std::move(O), std::move(S)};
 }
 
@@ -39,12 +39,12 @@ Gradients<Real> parallel_backward(const Tokens<Real>& x, double log_gamma, const
   const auto& [Q, K, V] = x;
   const Decay<Real> gamma(log_gamma, x.size());
   const Vector<Real> y = gamma.powers(1, x.size());
-  const Vector<Real> d = gamma.powers(0, x.size()).reverse();
+  const Vector<Real> f = gamma.powers(0, x.size()).reverse();
 
   // Through the two states.
   Matrix<Real> dQ = y.asDiagonal() * product(dO, round(S).transpose());
-  Matrix<Real> dK = d.asDiagonal() * product(V, round(E).transpose());
-  Matrix<Real> dV = d.asDiagonal() * product(K, round(E));
+  Matrix<Real> dK = f.asDiagonal() * product(V, round(E).transpose());
+  Matrix<Real> dV = f.asDiagonal() * product(K, round(E));
   gamma.advance(E, x.size(), product(Q.transpose(), round(y.asDiagonal() * dO)));
 
   // Through the map. M is the gradient of Q K'.

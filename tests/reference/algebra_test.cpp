@@ -75,9 +75,9 @@ TEST_CASE("the WY factors give the corrections of the recurrence, and its transi
   CHECK(rc::check([] {
     const Tokens<double> x = any_tokens();
     const auto& [Q, K, V, beta, g] = x;
-    const auto [D, y, d, y_last] = decays(g);
+    const auto [D, y, f, y_last] = decays(g);
     const Mat T = inverse_by_rows(
-        slow<double>(beta.asDiagonal() * D.cwiseProduct(product(K, K.transpose()))));
+        strict_lower<double>(beta.asDiagonal() * D.cwiseProduct(product(K, K.transpose()))));
     const Mat W = product(T, Mat(beta.cwiseProduct(y).asDiagonal() * K));
     const Mat U0 = product(T, Mat(beta.asDiagonal() * V));
 
@@ -90,7 +90,7 @@ TEST_CASE("the WY factors give the corrections of the recurrence, and its transi
     RC_ASSERT(agree(U0 - product(W, S), U));
 
     const Mat I = Mat::Identity(K.cols(), K.cols());
-    RC_ASSERT(agree(y_last * I - product(K.transpose(), Mat(d.asDiagonal() * W)), transition(x)));
+    RC_ASSERT(agree(y_last * I - product(K.transpose(), Mat(f.asDiagonal() * W)), transition(x)));
   }));
 }
 
@@ -112,7 +112,7 @@ TEST_CASE("the tiled product equals Eigen's, at any size and with either factor 
 TEST_CASE("substitution by rows and by blocks both invert I + L") {
   CHECK(rc::check([] {
     const Index n = any_from(1, 70);
-    const Mat L = slow(any_matrix(n, n, -0.2, 0.2));
+    const Mat L = strict_lower(any_matrix(n, n, -0.2, 0.2));
     const Mat I = Mat::Identity(n, n);
     RC_ASSERT(agree(product(inverse_by_rows(L), Mat(I + L)), I));
     RC_ASSERT(agree(product(inverse_by_blocks(L, Rounding<double>()), Mat(I + L)), I));
@@ -122,7 +122,7 @@ TEST_CASE("substitution by rows and by blocks both invert I + L") {
 TEST_CASE("with equal keys, substitution in float32 is accurate and repeated squaring is not") {
   constexpr Index kC = 64;
   constexpr float kBeta = 0.99f;
-  const Matrix<float> L = slow<float>(Matrix<float>::Constant(kC, kC, kBeta));
+  const Matrix<float> L = strict_lower<float>(Matrix<float>::Constant(kC, kC, kBeta));
   Mat exact = Mat::Identity(kC, kC);
   for (Index i = 0; i < kC; ++i) {
     for (Index j = 0; j < i; ++j) exact(i, j) = -kBeta * std::pow(1.0 - kBeta, i - j - 1);
@@ -140,7 +140,7 @@ TEST_CASE("with equal keys, substitution in float32 is accurate and repeated squ
 
 TEST_CASE("a gate that erases the state zeroes the decays that span it, and spoils no other") {
   for (const float gate : {-2661.0f, -std::numeric_limits<float>::infinity()}) {
-    const auto [D, y, d, y_last] = decays<float>(Eigen::Vector3f(-0.5f, gate, -0.001f));
+    const auto [D, y, f, y_last] = decays<float>(Eigen::Vector3f(-0.5f, gate, -0.001f));
     const float last = std::exp(-0.001f);
     CHECK(bool{D == Matrix<float>{{1, 0, 0}, {0, 1, 0}, {0, last, 1}}});
     CHECK(bool{y == Eigen::Vector3f(std::exp(-0.5f), 0, 0)});

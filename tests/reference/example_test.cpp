@@ -103,10 +103,10 @@ TEST_CASE("every matrix of the example on paper is right") {
   const Decays<double> decay = decays(x.g);
   const Mat D = page.shows("D", decay.D);
   const Mat y = page.shows("y", decay.y);
-  const Mat d = page.shows("d", decay.d);
+  const Mat d = page.shows("f", decay.f);
   const auto [T, W, U0] = chunk_factors(x, Rounding<double>());
-  const Mat A = page.shows("A", slow(times(D, product(K, flipped(K)))));  // (D4)
-  const Mat P = page.shows("P", low(times(D, product(Q, flipped(K)))));
+  const Mat A = page.shows("A", strict_lower(times(D, product(K, flipped(K)))));  // (D4)
+  const Mat P = page.shows("P", lower(times(D, product(Q, flipped(K)))));
   page.shows("L", scaled(beta, A));
   page.shows("T", T);
   const Mat R = page.shows("R", V - scaled(y, product(K, S)));  // (D5)
@@ -119,11 +119,11 @@ TEST_CASE("every matrix of the example on paper is right") {
 
   const Mat dUs = page.shows("dU_s", scaled(d, product(K, E)));  // (D8)
   const Mat Z = page.shows("Z", product(flipped(T), Mat(dUs + product(flipped(P), dO))));
-  const Mat dP = page.shows("dP", low(product(dO, flipped(U))));  // (D9)
-  const Mat dL = page.shows("dL", -slow(product(Z, flipped(U))));
+  const Mat dP = page.shows("dP", lower(product(dO, flipped(U))));  // (D9)
+  const Mat dL = page.shows("dL", -strict_lower(product(Z, flipped(U))));
   page.shows("M", scaled(beta, times(D, dL)));
 
-  page.shows("N", slow(times(dP, P)) + scaled(beta, times(dL, A)));  // (D14)
+  page.shows("N", strict_lower(times(dP, P)) + scaled(beta, times(dL, A)));  // (D14)
   page.shows("a", row_dots(Q, scaled(y, product(dO, flipped(S)))) -
                       row_dots(scaled(beta, Z), scaled(y, product(K, S))));
   page.shows("b", row_dots(dUs, U));

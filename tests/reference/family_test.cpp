@@ -23,7 +23,7 @@ struct Head {
 };
 
 TEST_CASE_FIXTURE(Head, "retention that does not decay is linear attention") {
-  const Mat O = product(low(product(Q, K.transpose())), V);  // (A3)
+  const Mat O = product(lower(product(Q, K.transpose())), V);  // (A3)
   CHECK(agree(retention::recurrent_forward<double>({Q, K, V}, 0, S).O, O));
 }
 
@@ -43,7 +43,7 @@ TEST_CASE_FIXTURE(Head, "PaTH's logits are IPLR's outputs when each token has it
   const iplr::Tokens<double> steps{Q, K, I, beta.asDiagonal() * -W, W};
   const Mat logits = iplr::recurrent_forward<double>(steps, Mat::Zero(4, kTokens)).O;
 
-  Mat softmax = low<double>(logits.unaryExpr([](double x) { return std::exp(x); }));
+  Mat softmax = lower<double>(logits.unaryExpr([](double x) { return std::exp(x); }));
   for (Index t = 0; t < kTokens; ++t) softmax.row(t) /= softmax.row(t).sum();
   const path::Tokens<double> x{Q, K, V, W, beta, Vector<double>::Zero(kTokens)};
   CHECK(agree(path::recurrent_forward(x).O, product(softmax, V)));

@@ -25,7 +25,7 @@ Mat recurrent(const Mat& Q, const Mat& K, const Mat& V) {
 }
 
 Mat parallel(const Mat& Q, const Mat& K, const Mat& V) {
-  return product(low(product(Q, K.transpose())), V);  // (A3)
+  return product(lower(product(Q, K.transpose())), V);  // (A3)
 }
 
 Mat chunked(const Mat& all_Q, const Mat& all_K, const Mat& all_V, Index C) {

@@ -113,32 +113,32 @@ TEST_CASE("(P20) to (P22) give the gradients that (P14) to (P16) do") {
   constexpr Index C = 7;
   const Tokens x = any_tokens(C);
   const auto& [Q, K, V, W, beta, g] = x;
-  const Mat dA = low<double>(drawn("dA", C, C));
+  const Mat dA = lower<double>(drawn("dA", C, C));
   const Mat dQs = drawn("dQs", C, kK);
   const Mat dKe = drawn("dKe", C, kK);
   const Mat dP = drawn("dP", kK, kK);
 
   const Mat B = beta.asDiagonal();
-  const Mat WW = slow<double>(W * W.transpose());
+  const Mat WW = strict_lower<double>(W * W.transpose());
   const auto inverse = [](const Mat& L) -> Mat {
     return L.triangularView<Eigen::UnitLower>().solve(identity(L.rows()));
   };
   const Mat T = inverse(B * WW);  // (P7)
   const Mat Tbar = inverse(WW * B);
-  const Mat X = low<double>(Q * W.transpose());  // (P8)
-  const Mat Y = slow<double>(W * K.transpose());
+  const Mat X = lower<double>(Q * W.transpose());  // (P8)
+  const Mat Y = strict_lower<double>(W * K.transpose());
 
   const Mat fQ = -X * T;  // (P20)
   const Mat fP = -W.transpose() * T;
   const Mat fK = -Y.transpose() * Tbar.transpose();
-  const Mat hQ = -low<double>((dQs * W.transpose() + dA * Y.transpose()) * Tbar.transpose());
+  const Mat hQ = -lower<double>((dQs * W.transpose() + dA * Y.transpose()) * Tbar.transpose());
   const Mat hP = -dP * W.transpose() * Tbar.transpose();
   const Mat hK = -dKe * W.transpose() * T;
   const Mat whole_hK = Mat(hK + dA.transpose() * fQ).triangularView<Eigen::StrictlyUpper>();
 
   const Mat Z = fQ.transpose() * hQ + fP.transpose() * hP + hK.transpose() * fK;  // (P21)
   const Mat dbeta = -Z.diagonal();
-  const Mat M = slow<double>(B * Z * B);
+  const Mat M = strict_lower<double>(B * Z * B);
 
   const Mat dQ = dQs + dA * K + hQ * B * W;  // (P22)
   const Mat dK = dKe + dA.transpose() * Q + whole_hK * B * W;

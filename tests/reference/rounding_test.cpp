@@ -40,9 +40,9 @@ Mat output(const Tokens<double>& x, std::string_view rounded) {
   Mat O(kTokens, kSize);
   for (Index first = 0; first < kTokens; first += kSize) {
     const auto [Q, K, V, beta, g] = x.run(first, kSize);
-    const Mat L = slow<double>(beta.asDiagonal() * product(K, K.transpose()));
+    const Mat L = strict_lower<double>(beta.asDiagonal() * product(K, K.transpose()));
     const Mat T = inverse_of_identity_plus(L, round("inverse"), core::kFloat16);
-    const Mat P = round("scores")(low(product(Q, K.transpose())));
+    const Mat P = round("scores")(lower(product(Q, K.transpose())));
     const Mat copy = round("state")(S);
     const Mat R = V - product(K, copy);
     const Mat U = round("corrections")(product(T, round("residuals")(beta.asDiagonal() * R)));

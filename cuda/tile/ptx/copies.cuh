@@ -1,5 +1,5 @@
 // Copies that run on their own, once a thread has started them: a piece at a time on any card
-// (cp.async), and a tile at a time by Hopper's copy engine (TMA).
+// (cp.async), and a tile at a time by Hopper's Tensor Memory Accelerator (TMA).
 #pragma once
 
 #include "cuda/tile/ptx/threads.cuh"

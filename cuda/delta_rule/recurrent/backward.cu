@@ -1,26 +1,14 @@
 // The backward pass token by token, in float32. The labels are those of docs/delta-rule.md.
-//
-// It needs the states in reverse order, and a step cannot be undone. So a block first runs forward
-// and keeps the state before each window. Then, from the last window to the first, it replays the
-// window's states into its own scratch memory, and walks back through them.
-//
-// dq, dk, dbeta and dg are sums over all columns of the state. One block takes a head's columns in
-// turn, 32 at a time, so that it can add them up in a fixed order.
-#include <algorithm>
-
 #include "cuda/delta_rule/recurrent/window.cuh"
 #include "cuda/io/aligned.cuh"
-#include "cuda/tile/launch.cuh"
+#include "cuda/recurrent/replay.cuh"
 
 namespace chunkwise::kernels::delta_rule {
 namespace {
 
+/// The Rule of a Replay. dq, dk, dbeta and dg are sums over all columns of the state.
 template <int kRows>
 struct RecurrentBackward {
-  static constexpr int kThreads = kColumnThreads;
-  static constexpr int kBlocksPerSm = 1;
-  using Image = Columns<kRows>::Image;
-
   /// One warp's share of a token's gradients.
   struct Share {
     float dq[kRows * kWarp];
@@ -37,90 +25,52 @@ struct RecurrentBackward {
     WindowValues d_o;  ///< dv overwrites it.
     Share shares[kColumnWarps];
   };
-  static_assert(sizeof(Shared) <= kPortableSharedBytes);
 
   Inputs in;
   Tokens d_o, dv;
   Tokens dq, dk, dbeta, dg;  ///< In float32, with a head for each value head.
-  States dht, dh0;
-  Image* checkpoints;  ///< For each head, one for every kWindow tokens of the batch.
-  Image* histories;    ///< For each block, one for each token of a window.
 
-  CW_DEVICE void run(Shared& shared) const {
-    const std::int64_t heads = dv.heads;
-    for (std::int64_t pair = block_index(); pair < in.sequences.count * heads;
-         pair += block_count()) {
-      for (int column = 0; column < dv.width; column += kBlockColumns) {
-        const Place whole{in.sequences.at(pair / heads), pair % heads, column};
-        keep_checkpoints(pair / heads, whole, shared);
-        backward_step(pair / heads, whole, shared);
-      }
+  CW_DEVICE void advance(Columns<kRows>& S, const Place& place, Shared& shared) const {
+    shared.window.load(in, place);
+    for (int t = 0; t < kWindow; ++t) {
+      S.scale(shared.window.decay[t]);
+      shared.window.correct(S, t);
     }
   }
 
-  /// Sequences do not overlap and a first window needs no checkpoint, so no two share one.
-  CW_DEVICE Image& checkpoint(const Place& place) const {
-    const std::int64_t token = place.span.batch * in.sequences.T + place.span.first;
-    return checkpoints[(token / kWindow - 1) * dv.heads + place.head];
-  }
-
-  CW_DEVICE Image& history(int t) const { return histories[t * block_count() + block_index()]; }
-
-  CW_DEVICE void keep_checkpoints(std::int64_t n, const Place& whole, Shared& shared) const {
-    Columns<kRows> S;
-    S.load(in.h0.at(n, whole.head), whole.first_column, shared.buffer);
-    for (std::int64_t before = 0; before + kWindow < whole.span.tokens; before += kWindow) {
-      shared.window.load(in, whole.window(before));
-      for (int t = 0; t < kWindow; ++t) {
-        S.scale(shared.window.decay[t]);
-        shared.window.correct(S, t);
-      }
-      S.save(checkpoint(whole.window(before + kWindow)));
+  CW_DEVICE void go_back(Columns<kRows>& S, Columns<kRows>& E, const History<kRows>& history,
+                         const Place& place, Shared& shared) const {
+    const int tokens = static_cast<int>(place.span.tokens);
+    sync_block();  // The last window's dv has been stored.
+    shared.d_o.load(d_o, place);
+    shared.window.load(in, place);
+    record(S, history, tokens, shared.window);
+    for (int t = tokens - 1; t >= 0; --t) {
+      undo_token(E, history, t, shared);
+      sync_block();  // Every share is written, and no warp still reads this token's inputs.
+      sum_shares(t, shared);
+      sync_block();  // The shares may be written again.
     }
-  }
-
-  CW_DEVICE void backward_step(std::int64_t n, const Place& whole, Shared& shared) const {
-    Columns<kRows> E;
-    E.load(dht.at(n, whole.head), whole.first_column, shared.buffer);
-    for (std::int64_t w = divide_up(whole.span.tokens, kWindow) - 1; w >= 0; --w) {
-      const Place place = whole.window(w * kWindow);
-      const int tokens = static_cast<int>(place.span.tokens);
-      Columns<kRows> S;
-      if (w > 0) {
-        S.restore(checkpoint(place));
-      } else {
-        S.load(in.h0.at(n, whole.head), whole.first_column, shared.buffer);
-      }
-      sync_block();  // The last window's dv has been stored.
-      shared.d_o.load(d_o, place);
-      shared.window.load(in, place);
-      replay(S, tokens, shared.window);
-      for (int t = tokens - 1; t >= 0; --t) {
-        undo_token(E, t, shared);
-        sync_block();  // Every share is written, and no warp still reads this token's inputs.
-        sum_shares(t, shared);
-        sync_block();  // The shares may be written again.
-      }
-      store_gradients(place, shared);
-    }
-    E.store(dh0.at(n, whole.head), whole.first_column, shared.buffer);
+    store_gradients(place, shared);
   }
 
   /// Keeps each token's decayed state, and its r.
-  CW_DEVICE void replay(Columns<kRows>& S, int tokens, Window<kRows>& window) const {
+  CW_DEVICE static void record(Columns<kRows>& S, const History<kRows>& history, int tokens,
+                               Window<kRows>& window) {
     for (int t = 0; t < tokens; ++t) {
       S.scale(window.decay[t]);
-      S.save(history(t));
+      S.save(history[t]);
       window.v.replace(t, window.correct(S, t));
     }
     sync_warp();  // Every lane sees r.
   }
 
-  CW_DEVICE void undo_token(Columns<kRows>& E, int t, Shared& shared) const {
+  CW_DEVICE void undo_token(Columns<kRows>& E, const History<kRows>& history, int t,
+                            Shared& shared) const {
     Window<kRows>& window = shared.window;
     Share& share = shared.shares[warp_in_block()];
     Columns<kRows> S;  // Decayed, and before the correction.
-    S.restore(history(t));
+    S.restore(history[t]);
     const Four d_out = shared.d_o.own(t);
     const Four r = window.v.own(t);
     const Four u = window.beta[t] * r;
@@ -166,17 +116,13 @@ struct RecurrentBackward {
 
   CW_DEVICE void store_gradients(const Place& place, Shared& shared) const {
     const Window<kRows>& sums = shared.window;
-    const auto add = [&](const Tokens& tensor, int t, int column, float value) {
-      float& total = static_cast<float*>(tensor.data)[place.row(tensor, t) + column];
-      total = place.first_column == 0 ? value : total + value;
-    };
     for (int t = warp_in_block(); t < place.span.tokens; t += kColumnWarps) {
       for (int row = lane(); row < dq.width; row += kWarp) {
-        add(dq, t, row, sums.q[t][row]);
-        add(dk, t, row, sums.k[t][row]);
+        add_share(dq, place, t, row, sums.q[t][row]);
+        add_share(dk, place, t, row, sums.k[t][row]);
       }
-      if (lane() == 0) add(dbeta, t, 0, sums.beta[t]);
-      if (lane() == 0 && in.gated) add(dg, t, 0, sums.decay[t]);
+      if (lane() == 0) add_share(dbeta, place, t, 0, sums.beta[t]);
+      if (lane() == 0 && in.gated) add_share(dg, place, t, 0, sums.decay[t]);
     }
     shared.d_o.store(dv, place);
   }
@@ -184,22 +130,16 @@ struct RecurrentBackward {
 
 template <int kRows>
 Launches prepare(const Call& call, Arena& workspace) {
-  using Image = Columns<kRows>::Image;
-  const std::int64_t heads = call.shape.HV;
-  const std::int64_t blocks = std::min<std::int64_t>(call.shape.N * heads, 2 * call.gpu.sms);
-  const std::int64_t window = std::min<std::int64_t>(kWindow, call.shape.T);
-  auto* const checkpoints = workspace.take<Image>(call.sequences.total / kWindow * heads);
-  auto* const histories = workspace.take<Image>(blocks * window);
   const AlignedCopy dq = AlignedCopy::in_float32(workspace, call.dq, call.group());
   const AlignedCopy dk = AlignedCopy::in_float32(workspace, call.dk, call.group());
   const AlignedCopy dbeta = AlignedCopy::in_float32(workspace, call.dbeta);
   const AlignedCopy dg = AlignedCopy::in_float32(workspace, call.dg);
+  const RecurrentBackward<kRows> rule{Inputs(call), call.d_o,       call.dv,    dq.tensor(),
+                                      dk.tensor(),  dbeta.tensor(), dg.tensor()};
+  const Launches sweep = replay<kRows>(rule, call, workspace);
 
   return [=](void* stream) {
-    launch(RecurrentBackward<kRows>{Inputs(call), call.d_o, call.dv, dq.tensor(), dk.tensor(),
-                                    dbeta.tensor(), dg.tensor(), call.dht, call.dh0, checkpoints,
-                                    histories},
-           blocks, stream);
+    sweep(stream);
     dq.copy_out(stream, call.raw(call.q));
     dk.copy_out(stream, call.raw(call.k));
     dbeta.copy_out(stream);

@@ -22,17 +22,7 @@ ChosenKernels choose_kernels(const DeltaRuleArgs& args, core::Pass pass,
 
 delta_rule::Call delta_rule::Call::some_heads(std::int64_t first, std::int64_t count) const {
   Call part = *this;
-  part.shape.H = count;
-  part.shape.HV = count * group();
-  for (Tokens* keys : {&part.q, &part.k, &part.dq, &part.dk})
-    *keys = keys->some_heads(first, count);
-  for (Tokens* values :
-       {&part.v, &part.beta, &part.decay.g, &part.o, &part.d_o, &part.dv, &part.dbeta, &part.dg}) {
-    *values = values->some_heads(first * group(), part.shape.HV);
-  }
-  for (States* states : {&part.h0, &part.ht, &part.dht, &part.dh0}) {
-    *states = states->from_head(first * group());
-  }
+  part.keep_heads(first, count, {&part.beta, &part.decay.g, &part.dbeta, &part.dg});
   return part;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <string>
 
 #include "chunkwise/cuda.hpp"
@@ -37,6 +38,19 @@ struct CommonCall {
 
   /// Value heads, or PaTH's query heads, for each key head.
   std::int64_t group() const { return shape.H > 0 ? shape.HV / shape.H : 1; }
+
+  /// Narrows the call to `count` of its key heads, and their value heads. `of_values` are the
+  /// operator's own tensors, which have a head for each value head.
+  void keep_heads(std::int64_t first, std::int64_t count,
+                  std::initializer_list<Tokens*> of_values) {
+    const std::int64_t first_value = first * group();
+    shape.HV = count * group();
+    shape.H = count;
+    for (Tokens* keys : {&q, &k, &dq, &dk}) *keys = keys->some_heads(first, count);
+    for (Tokens* values : {&v, &o, &d_o, &dv}) *values = values->some_heads(first_value, shape.HV);
+    for (Tokens* own : of_values) *own = own->some_heads(first_value, shape.HV);
+    for (States* states : {&h0, &ht, &dht, &dh0}) *states = states->from_head(first_value);
+  }
 };
 
 /// Ends a forward pass with finish_results(), on `o`, `ht` and the operator's other outputs.

@@ -30,7 +30,7 @@ struct Checkpoints {
     const std::int64_t heads = call.shape.HV;
     const std::int64_t slice_bytes = kImageBytes * block.key_tiles * block.value_tiles;
     const std::int64_t chunks = call.sequences.chunk_numbers();
-    const int slices = block.value_slices(call.shape.V);
+    const int slices = block.slices(call.shape.K, call.shape.V);
     const std::int64_t head_bytes = kFactorBytes + slices * slice_bytes;
     auto* const data = arena.take<std::byte>(chunks * heads * head_bytes);
     return {data, heads, slice_bytes, head_bytes,

@@ -17,15 +17,34 @@ template <class S>
 concept Launchable = std::derived_from<S, CommonSweep> &&
                      requires(const S& sweep, void* stream) { launch_sweep(sweep, stream); };
 
-/// How the call's sequences are split, if each head takes `slices` blocks. Throws if the blocks are
-/// too many for one launch.
-inline Split split_of(const CommonCall& call, std::int64_t slices) {
-  const std::int64_t blocks = call.shape.HV * slices;
+/// How the call's sequences are split, if each segment takes so many blocks. Throws if the blocks
+/// are too many for one launch.
+inline Split split_among(const CommonCall& call, std::int64_t blocks) {
   const Split split = call.options.split_sequences
                           ? choose_split(call.sequences, blocks, call.resident_blocks())
                           : Split{call.sequences};
   check_blocks((split.slots + call.shape.N) * blocks);
   return split;
+}
+
+/// The same, if each value head takes `slices` blocks.
+inline Split split_of(const CommonCall& call, std::int64_t slices) {
+  return split_among(call, call.shape.HV * slices);
+}
+
+/// prepare(call, arenas), for a pass whose workspace is large. If half of the key heads fill the
+/// GPU, the two halves run one after the other, in the same workspace.
+template <class Call>
+Launches in_halves(const Call& call, Arenas& arenas, std::int64_t blocks_per_key_head,
+                   Launches (*prepare)(const Call&, Arenas&)) {
+  const std::int64_t half = call.shape.H / 2;
+  const std::int64_t blocks = call.shape.N * half * blocks_per_key_head;
+  if (10 * blocks < 9 * std::int64_t{call.gpu.sms}) return prepare(call, arenas);
+  return in_turn(arenas, [&](int turn, Arenas& shared) {
+    const Call part =
+        turn == 0 ? call.some_heads(0, half) : call.some_heads(half, call.shape.H - half);
+    return prepare(part, shared);
+  });
 }
 
 /// For Plan::kernel: a block holds `rows` x `columns` of a state.

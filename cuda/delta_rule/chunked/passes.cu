@@ -116,18 +116,11 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
   };
 }
 
-/// The parts of dq and dk take much memory. So if half of the heads fill the GPU, the two halves
-/// run one after the other, in the same workspace.
+/// The parts of dq and dk take much memory.
 Launches backward(const Call& call, Arenas& arenas) {
   const std::int64_t parts = call.group() * slices_of(call);
-  const std::int64_t half = call.shape.H / 2;
-  const bool half_fills_gpu = 10 * call.shape.N * half * parts >= 9 * std::int64_t{call.gpu.sms};
-  if (parts == 1 || !half_fills_gpu || keeps_states(call)) return backward_at_once(call, arenas);
-  return in_turn(arenas, [&](int turn, Arenas& shared) {
-    const Call part =
-        turn == 0 ? call.some_heads(0, half) : call.some_heads(half, call.shape.H - half);
-    return backward_at_once(part, shared);
-  });
+  if (parts == 1 || keeps_states(call)) return backward_at_once(call, arenas);
+  return in_halves(call, arenas, parts, backward_at_once);
 }
 
 std::string describe(const Call& call) {

@@ -1,5 +1,5 @@
-// Linear attention with a decay, token by token in float32. Retention is this, and Based becomes it
-// on its features. The labels are those of docs/retention.md.
+// Linear attention with a decay, token by token in float32. Retention and simple GLA are this, and
+// Based becomes it on its features. The labels are those of docs/retention.md.
 //
 // One sweep serves for the output and for the gradients of q, k and v. Only its tensors change:
 //
@@ -8,6 +8,7 @@
 //                 and after the output, S <- gamma S
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "cuda/runtime/call.cuh"
@@ -22,6 +23,23 @@ struct SweepTensors {
   States start, finish;
   bool backwards = false;
 };
+
+/// The forward pass is one sweep. `t` has q, k, v and the rest, as Tokens or as AlignedCopy.
+template <class Tensors>
+auto output_sweep(const Tensors& t, const CommonCall& call) {
+  return SweepTensors<decltype(t.q)>{t.q, t.k, t.v, t.o, call.h0, call.ht};
+}
+
+/// The backward pass is three.
+template <class Tensors>
+auto gradient_sweeps(const Tensors& t, const CommonCall& call) {
+  using Sweep = SweepTensors<decltype(t.q)>;
+  return std::array{
+      Sweep{t.d_o, t.v, t.k, t.dq, call.h0.transposed(), {}},                       // (R7)
+      Sweep{t.v, t.d_o, t.q, t.dk, call.dht.transposed(), {}, /*backwards=*/true},  // (R8)
+      Sweep{t.k, t.q, t.d_o, t.dv, call.dht, call.dh0, /*backwards=*/true},         // (R9)
+  };
+}
 
 /// The largest key that the sweep takes.
 inline constexpr int kLargestKey = 512;

@@ -1,4 +1,4 @@
-// A decode step of the delta rule, IPLR or retention, in float32. It does little but read the state
+// A decode step of any operator with a K x V state, in float32. It does little but read the state
 // and write it back, so the state goes straight between global memory and registers, and is on its
 // way before anything else is asked for.
 //

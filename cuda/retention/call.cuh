@@ -1,7 +1,6 @@
 // A checked call of retention, and the forms that can run it.
 #pragma once
 
-#include <array>
 #include <utility>
 
 #include "cuda/recurrent/linear.cuh"
@@ -9,7 +8,7 @@
 
 namespace chunkwise::kernels::retention {
 
-using linear::SweepTensors;
+using linear::gradient_sweeps, linear::output_sweep, linear::SweepTensors;
 
 /// RetentionArgs as kernels see them.
 struct Call : CommonCall {
@@ -24,23 +23,6 @@ struct Call : CommonCall {
     return rows;
   }
 };
-
-/// The forward pass is one sweep. `t` has q, k, v and the rest, as Tokens or as AlignedCopy.
-template <class Tensors>
-auto output_sweep(const Tensors& t, const Call& call) {
-  return SweepTensors<decltype(t.q)>{t.q, t.k, t.v, t.o, call.h0, call.ht};
-}
-
-/// The backward pass is three.
-template <class Tensors>
-auto gradient_sweeps(const Tensors& t, const Call& call) {
-  using Sweep = SweepTensors<decltype(t.q)>;
-  return std::array{
-      Sweep{t.d_o, t.v, t.k, t.dq, call.h0.transposed(), {}},                       // (R7)
-      Sweep{t.v, t.d_o, t.q, t.dk, call.dht.transposed(), {}, /*backwards=*/true},  // (R8)
-      Sweep{t.k, t.q, t.d_o, t.dv, call.dht, call.dh0, /*backwards=*/true},         // (R9)
-  };
-}
 
 Kernels<Call> recurrent_kernels(cuda::Form form);
 

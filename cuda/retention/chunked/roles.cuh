@@ -9,7 +9,7 @@
 #include "cuda/io/scalars.cuh"
 #include "cuda/retention/chunked/sweep.cuh"
 #include "cuda/schedule/scheduler.cuh"
-#include "cuda/sweep/state_tiles.cuh"
+#include "cuda/sweep/linear_chunk.cuh"
 
 namespace chunkwise::kernels::retention::CW_RUNG {
 
@@ -91,41 +91,14 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
                                  : memory.of_last_chunk;
     memory.input_pipeline.wait_full(step);
     if (sweep.summarize) {
-      start_update(S, load(transposed(in.V[tile])), in.K, weights);
-      wait_for(S);
+      update_state(S, in, in.V[tile], weights);
     } else {
-      output_and_update(step, S, in, in.V[tile], weights);
+      const int slot = memory.score_pipeline.slot(step);
+      output_and_update(
+          S, in, in.V[tile], weights,
+          scores_at(memory.score_pipeline, step, memory.P[slot], memory.P_units[slot]));
     }
     memory.input_pipeline.release(step);  // The producer may now store O and overwrite K.
-  }
-
-  CW_DEVICE void output_and_update(int step, Accumulator (&S)[kKeyTiles], const auto& in,
-                                   SharedTile<T>& values, const Weights& weights) const {
-    Accumulator O;
-    read_state<T>(O, S, in.Q);
-    O = O * weights.read;
-    Operand<T> V = load(transposed(values));
-    memory.score_pipeline.wait_full(step);
-    const int slot = memory.score_pipeline.slot(step);
-    add_scored(O, V, memory.P[slot], memory.P_units[slot]);  // (R5)
-    wait_for(O);
-    memory.score_pipeline.release(step);
-    // Beside O and a state of four tiles, there are too few registers to keep V through a wgmma.
-    if constexpr (kHopper && kKeyTiles == 4) V = load(transposed(values));
-    store(transposed(values), narrow<T>(O));
-
-    start_update(S, V, in.K, weights);
-    fence_async();
-    wait_for(S);
-  }
-
-  /// (R6)
-  CW_DEVICE static void start_update(Accumulator (&S)[kKeyTiles], const Operand<T>& V,
-                                     const SharedTile<T> (&K)[kKeyTiles], const Weights& weights) {
-    const auto written = addend<T>(widen(V) * weights.write);
-#pragma unroll
-    for (int p = 0; p < kKeyTiles; ++p) S[p] = weights.whole * S[p];
-    add_rounded(S, written, K);
   }
 
   CW_DEVICE void score(int step) const {

@@ -8,7 +8,10 @@
 namespace chunkwise::reference::based {
 namespace {
 
-constexpr double kNoDecay = 0;  // the logarithm of 1
+template <class Real>
+Vector<double> no_decay(const Tokens<Real>& x) {
+  return retention::for_each_token(x, /*log_gamma=*/0);
+}
 
 template <class Real>
 Tokens<Real> features_of(const Tokens<Real>& x) {
@@ -19,13 +22,13 @@ Tokens<Real> features_of(const Tokens<Real>& x) {
 
 template <class Real>
 Outputs<Real> recurrent_forward(const Tokens<Real>& x, const Matrix<Real>& S) {
-  return retention::recurrent_forward(features_of(x), kNoDecay, S);  // (B3), (B4)
+  return retention::recurrent_forward(features_of(x), no_decay(x), S);  // (B3), (B4)
 }
 
 template <class Real>
 Gradients<Real> recurrent_backward(const Tokens<Real>& x, const Matrix<Real>& S,
                                    const Matrix<Real>& dY, const Matrix<Real>& E) {
-  Gradients<Real> d = retention::recurrent_backward(features_of(x), kNoDecay, S, dY, E);
+  Gradients<Real> d = retention::recurrent_backward(features_of(x), no_decay(x), S, dY, E);
   d.tokens.Q = through_query_features(x.Q, std::move(d.tokens.Q));  // (B13)
   d.tokens.K = through_key_features(x.K, d.tokens.K);
   return d;

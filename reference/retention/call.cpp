@@ -9,6 +9,7 @@
 #include "core/operators/retention.hpp"
 #include "reference/heads.hpp"
 #include "reference/retention/chunked.hpp"
+#include "reference/retention/decay.hpp"
 #include "reference/retention/parallel.hpp"
 #include "reference/retention/recurrent.hpp"
 
@@ -35,10 +36,11 @@ void zero_map(const View& attn, const core::Shape& shape, int threads) {
 template <class Real>
 void store_map(const View& attn, const TokensOf& where, const Tokens<Real>& x, double log_gamma) {
   const auto [batch, begin, length] = where.span;
+  const Decay<Real> gamma(log_gamma, length);
   for (const Run& queries : runs(length, kQueriesAtOnce)) {
     const MapOf block{
         {batch, begin + queries.begin, queries.size}, {batch, begin, queries.end()}, where.head};
-    store(attn, block, attention_map(x, log_gamma, queries));
+    store(attn, block, attention_map(x, gamma, queries));
   }
 }
 
@@ -48,8 +50,10 @@ void forward_head(const RetentionArgs& args, const Options& options, const Head<
   const double log_gamma = log_gamma_of(args, head.tokens.head);
   const Matrix<Real> S = load<Real>(args.h0, head.state);
   const Outputs<Real> out = [&] {
-    if (options.form == Form::recurrent) return recurrent_forward(x, log_gamma, S);
-    if (options.form == Form::parallel) return parallel_forward(x, log_gamma, S, head.round);
+    if (options.form == Form::recurrent)
+      return recurrent_forward(x, for_each_token(x, log_gamma), S);
+    if (options.form == Form::parallel)
+      return parallel_forward(x, Decay<Real>(log_gamma, x.size()), S, head.round);
     return chunked_forward(x, log_gamma, S, options.chunk_size, head.round);
   }();
   store(args.o, head.tokens, out.O);
@@ -65,8 +69,10 @@ Gradients<Real> gradients(const RetentionArgs& args, const Options& options,
   const Matrix<Real> S = load<Real>(args.h0, head.state);
   const Matrix<Real> dO = head.operand(args.d_o);
   const Matrix<Real> E = load<Real>(args.dht, head.state);
-  if (options.form == Form::recurrent) return recurrent_backward(x, log_gamma, S, dO, E);
-  if (options.form == Form::parallel) return parallel_backward(x, log_gamma, S, dO, E, head.round);
+  if (options.form == Form::recurrent)
+    return recurrent_backward(x, for_each_token(x, log_gamma), S, dO, E);
+  if (options.form == Form::parallel)
+    return parallel_backward(x, Decay<Real>(log_gamma, x.size()), S, dO, E, head.round);
   return chunked_backward(x, log_gamma, S, dO, E, options.chunk_size, head.round);
 }
 

@@ -23,6 +23,10 @@ class Decay {
     return powers_.segment(first, n).template cast<Real>();
   }
 
+  /// y and f, for all n tokens: the decays from their start to each, and from each to their end.
+  Vector<Real> from_start() const { return powers(1, tokens()); }
+  Vector<Real> to_end() const { return powers(0, tokens()).reverse(); }
+
   /// lower(D * X), where D_ij = gamma^(i - j). A wide X stands for the last rows of a square one.
   Matrix<Real> mask(Matrix<Real> X) const {
     for (Index i = 0; i < X.rows(); ++i) {
@@ -42,8 +46,20 @@ class Decay {
     }
   }
 
+  /// The same across all n tokens.
+  void advance(Matrix<Real>& S, const Matrix<Real>& update) const { advance(S, tokens(), update); }
+
  private:
+  Index tokens() const { return powers_.size() - 1; }
+
   Vector<double> powers_;
 };
+
+/// The decay just before token t, where `g` has each token's logarithm. None follows the last
+/// token, whose state is the final one.
+template <class Real>
+Decay<Real> decay_before(const Vector<double>& g, Index t) {
+  return {t < g.size() ? g(t) : 0, 1};
+}
 
 }  // namespace chunkwise::reference::retention

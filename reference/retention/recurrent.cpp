@@ -21,49 +21,49 @@ Token<Real> token_at(const Tokens<Real>& x, Index t) {
 }  // namespace
 
 template <class Real>
-Outputs<Real> recurrent_forward(const Tokens<Real>& x, double log_gamma, Matrix<Real> S) {
-  const Decay<Real> gamma(log_gamma, 1);
+Outputs<Real> recurrent_forward(const Tokens<Real>& x, const Vector<double>& g, Matrix<Real> S) {
   Matrix<Real> O(x.size(), S.cols());
   for (Index t = 0; t < x.size(); ++t) {
     const auto [q, k, v] = token_at(x, t);
-    gamma.advance(S, 1, k * v.transpose());    // (R1)
-    const Vector<Real> o = S.transpose() * q;  // (R2)
+    decay_before<Real>(g, t).advance(S, k * v.transpose());  // (R1)
+    const Vector<Real> o = S.transpose() * q;                // (R2)
     O.row(t) = o;
   }
   return {std::move(O), std::move(S)};
 }
 
 template <class Real>
-Gradients<Real> recurrent_backward(const Tokens<Real>& x, double log_gamma, Matrix<Real> S,
+Gradients<Real> recurrent_backward(const Tokens<Real>& x, const Vector<double>& g, Matrix<Real> S,
                                    const Matrix<Real>& dO, Matrix<Real> E) {
-  const Decay<Real> gamma(log_gamma, 1);
   Tokens<Real> d = x.zeros_like();
   for (Index t = 0; t < x.size(); ++t) {
     const auto [q, k, v] = token_at(x, t);
     const Vector<Real> d_o = dO.row(t);
-    gamma.advance(S, 1, k * v.transpose());  // (R1)
-    const Vector<Real> dq = S * d_o;         // (R7)
+    decay_before<Real>(g, t).advance(S, k * v.transpose());  // (R1)
+    const Vector<Real> dq = S * d_o;                         // (R7)
     d.Q.row(t) = dq;
   }
 
-  Index steps = 0;  // from this token to E: none from the last, whose state is the final one
-  for (Index t = x.size() - 1; t >= 0; --t, steps = 1) {
+  for (Index t = x.size() - 1; t >= 0; --t) {
     const auto [q, k, v] = token_at(x, t);
     const Vector<Real> d_o = dO.row(t);
-    gamma.advance(E, steps, q * d_o.transpose());
+    decay_before<Real>(g, t + 1).advance(E, q * d_o.transpose());
     const Vector<Real> dk = E * v;              // (R8)
     const Vector<Real> dv = E.transpose() * k;  // (R9)
     d.K.row(t) = dk;
     d.V.row(t) = dv;
   }
-  return {std::move(d), gamma.powers(steps, 1).value() * E};
+  return {std::move(d), decay_before<Real>(g, 0).from_start().value() * E};
 }
 
-template Outputs<double> recurrent_forward(const Tokens<double>&, double, Matrix<double>);
-template Outputs<float> recurrent_forward(const Tokens<float>&, double, Matrix<float>);
-template Gradients<double> recurrent_backward(const Tokens<double>&, double, Matrix<double>,
-                                              const Matrix<double>&, Matrix<double>);
-template Gradients<float> recurrent_backward(const Tokens<float>&, double, Matrix<float>,
-                                             const Matrix<float>&, Matrix<float>);
+template Outputs<double> recurrent_forward(const Tokens<double>&, const Vector<double>&,
+                                           Matrix<double>);
+template Outputs<float> recurrent_forward(const Tokens<float>&, const Vector<double>&,
+                                          Matrix<float>);
+template Gradients<double> recurrent_backward(const Tokens<double>&, const Vector<double>&,
+                                              Matrix<double>, const Matrix<double>&,
+                                              Matrix<double>);
+template Gradients<float> recurrent_backward(const Tokens<float>&, const Vector<double>&,
+                                             Matrix<float>, const Matrix<float>&, Matrix<float>);
 
 }  // namespace chunkwise::reference::retention

@@ -24,12 +24,13 @@ struct Head {
 
 TEST_CASE_FIXTURE(Head, "retention that does not decay is linear attention") {
   const Mat O = product(lower(product(Q, K.transpose())), V);  // (A3)
-  CHECK(agree(retention::recurrent_forward<double>({Q, K, V}, 0, S).O, O));
+  CHECK(agree(retention::recurrent_forward<double>({Q, K, V}, Vector<double>::Zero(kTokens), S).O,
+              O));
 }
 
 TEST_CASE_FIXTURE(Head, "the gated delta rule on v / beta tends to retention as beta tends to 0") {
-  const Mat O = retention::recurrent_forward<double>({Q, K, V}, -0.1, S).O;
   const Vector<double> ones = Vector<double>::Ones(kTokens);
+  const Mat O = retention::recurrent_forward<double>({Q, K, V}, -0.1 * ones, S).O;
   for (const double beta : {1e-3, 1e-6, 1e-9}) {
     const delta_rule::Tokens<double> x{Q, K, V / beta, beta * ones, -0.1 * ones};
     CHECK(relative_error(delta_rule::recurrent_forward(x, S).O, O) < beta);

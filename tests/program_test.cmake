@@ -116,7 +116,7 @@ if(EXISTS ${SCRATCH}/absent)
 endif()
 
 # Each operator's suite, with its own answers, is read back and passes.
-foreach(op delta_rule gated_delta_rule iplr retention based path path_decode)
+foreach(op delta_rule gated_delta_rule iplr retention based path simple_gla path_decode)
   expect(0 "length_65.safetensors" gen ${op} --suite quick -K 8 -V 4 -o ${SCRATCH}/${op})
   expect(0 "[0-9]+ files: [0-9]+ pass\n" verify ${SCRATCH}/${op})
 endforeach()

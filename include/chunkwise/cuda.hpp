@@ -61,8 +61,8 @@ std::string_view name_of(Form form);
 /// Which kernels to run. Give the same options to plan(), forward() and backward().
 struct Options {
   Rung rung = Rung::automatic;  ///< Forcing a rung that cannot run the call throws.
-  /// 0: the delta rule's forward() keeps the chunk states in `Resources::saved` for backward(). 1:
-  /// nothing is kept, and backward() recomputes them. The other operators never keep any, but at
+  /// 0: forward() keeps the chunk states in `Resources::saved`, if the operator's backward() reads
+  /// them. `Plan::saved` then says how much room they take. 1: backward() recomputes them. At
   /// either level PaTH's forward() keeps `o` and the log-sum-exps there, and backward() needs them.
   int checkpoint_level = 1;
   /// Whether long sequences may be cut into segments that run side by side. The cut is exact, but

@@ -7,6 +7,7 @@
 #include "chunkwise/iplr.hpp"
 #include "chunkwise/path.hpp"
 #include "chunkwise/retention.hpp"
+#include "chunkwise/simple_gla.hpp"
 
 /// Expands X(Args) for the argument struct of each operator that has a plan and two passes.
 #define CHUNKWISE_OPERATORS(X) \
@@ -14,4 +15,5 @@
   X(IplrArgs)                  \
   X(RetentionArgs)             \
   X(BasedArgs)                 \
-  X(PathArgs)
+  X(PathArgs)                  \
+  X(SimpleGlaArgs)

@@ -19,7 +19,7 @@ namespace chunkwise::reference {
 enum class Form : std::uint8_t {
   recurrent,  ///< Token by token: the definition.
   chunked,    ///< A chunk of tokens at a time, as matrix products.
-  parallel,   ///< Each token against every earlier one, quadratic in T. Retention and Based.
+  parallel,   ///< Each token against every earlier one, quadratic in T. Not every operator has it.
 };
 
 /// How to run a reference call.

@@ -126,8 +126,8 @@ void check_all_channels(const Subject& s, const Head& head, const std::string& n
 
 TEST_SUITE_BEGIN("activations");
 
-TEST_CASE("the delta rules, IPLR and retention are right on a model's activations") {
-  for (const char* op : {"delta_rule", "gated_delta_rule", "iplr", "retention"}) {
+TEST_CASE("the delta rules, IPLR, retention and simple GLA are right on a model's activations") {
+  for (const char* op : {"delta_rule", "gated_delta_rule", "iplr", "retention", "simple_gla"}) {
     for_each_head(op, "large_channel", check_all_channels);
   }
 }

@@ -1,5 +1,5 @@
 // The promises of accuracy and memory. Both are set against flash-linear-attention (FLA) 0.5.2, as
-// measured on an H100.
+// measured on an H100. Simple GLA's accuracy is set against the GLA of FLA 0.6.2.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -50,6 +50,8 @@ std::vector<AccuracyTarget> accuracy_targets() {
                                                 {"dw", 1.8},
                                                 {"dbeta", 4.2},
                                                 {"dg", 0.52}});
+  const Limits of_gla =
+      beside_fla({{"o", 0.32}, {"dq", 0.27}, {"dk", 0.31}, {"dv", 0.35}, {"dg", 0.28}});
   return {
       {"delta_rule", "ordinary", {}, on_ordinary},
       {"delta_rule", "cosine 0.99", correlated, on_correlated},
@@ -72,6 +74,9 @@ std::vector<AccuracyTarget> accuracy_targets() {
        beside_fla({{"o", 0.31}, {"dq", 0.40}, {"dk", 0.40}, {"dv", 0.32}})},
       {"path", "ordinary", {}, path_on_ordinary},
       {"path", "cosine 0.99", correlated, path_on_correlated},
+      {"simple_gla", "ordinary", {}, of_gla},
+      {"simple_gla", "weak gate", {.gate = Gate::weak}, {{"dg", 0.01}}},
+      {"simple_gla", "strong gate", {.gate = Gate::strong}, {{"dg", 0.01}}},
   };
 }
 
@@ -144,10 +149,9 @@ TEST_CASE("in float32 no error is over 1e-5") {
 TEST_CASE("each operator with a state needs at most half of FLA's extra memory") {
   // FLA's peaks in MiB, less its results: o, and then o with the gradients.
   const ByName<std::pair<std::size_t, std::size_t>> fla{
-      {"delta_rule", {832 - 128, 1857 - 513}},
-      {"iplr", {832 - 128, 5952 - 768}},
-      {"retention", {384 - 128, 1536 - 512}},
-      {"based", {418 - 64, 481 - 160}},
+      {"delta_rule", {832 - 128, 1857 - 513}}, {"iplr", {832 - 128, 5952 - 768}},
+      {"retention", {384 - 128, 1536 - 512}},  {"based", {418 - 64, 481 - 160}},
+      {"simple_gla", {384 - 128, 1536 - 512}},  // Retention's, which FLA runs as simple GLA.
   };
   for (const Subject& s : subjects()) {
     if (s.precision() != DType::bfloat16 || !fla.contains(s.op.name)) continue;

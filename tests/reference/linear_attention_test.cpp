@@ -1,5 +1,5 @@
-// Retention and Based: their three forms against one another, and against a definition that shares
-// no code with them.
+// Retention, simple GLA and Based: their three forms against one another, and against a definition
+// that shares no code with them.
 
 #include <doctest/doctest.h>
 #include <rapidcheck.h>
@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <complex>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -22,7 +23,7 @@ namespace {
 using Complex = std::complex<double>;
 
 constexpr double kScale = 0.7;  // Of the cases that meet the definition.
-constexpr std::array kOperators{"retention", "based"};
+constexpr std::array kOperators{"retention", "simple_gla", "based"};
 constexpr std::array kForms{Form::recurrent, Form::chunked, Form::parallel};
 
 /// Retention on one head, by its recurrence.
@@ -36,6 +37,25 @@ ComplexTensors define_retention(const Case& c, const ComplexTensors& x) {
       for (std::int64_t j = 0; j < V; ++j) {
         S[i * V + j] = gamma * S[i * V + j] + x.at("k")[t * K + i] * x.at("v")[t * V + j];
         o[t * V + j] += kScale * S[i * V + j] * x.at("q")[t * K + i];
+      }
+    }
+  }
+  return {{"o", o}, {"ht", S}};
+}
+
+/// Simple GLA on one key head, by its recurrence.
+ComplexTensors define_simple_gla(const Case& c, const ComplexTensors& x) {
+  const auto [B, T, H, HV, K, V] = sizes_of(c);
+  std::vector<Complex> S = c.has("h0") ? x.at("h0") : std::vector<Complex>(HV * K * V);
+  std::vector<Complex> o(T * HV * V);
+  for (std::int64_t row = 0; row < T * HV; ++row) {
+    const std::int64_t t = row / HV;
+    const Complex decay = c.has("g") ? std::exp(x.at("g")[row]) : 1;
+    for (std::int64_t i = 0; i < K; ++i) {
+      for (std::int64_t j = 0; j < V; ++j) {
+        Complex& entry = S[(row % HV * K + i) * V + j];
+        entry = decay * entry + x.at("k")[t * K + i] * x.at("v")[row * V + j];
+        o[row * V + j] += kScale * entry * x.at("q")[t * K + i];
       }
     }
   }
@@ -84,22 +104,26 @@ ComplexTensors define_based(const Case& c, const ComplexTensors& x) {
 }
 
 ComplexTensors define(const Case& c, const ComplexTensors& x) {
+  if (c.op->name == "simple_gla") return define_simple_gla(c, x);
   return c.op->name == "based" ? define_based(c, x) : define_retention(c, x);
 }
 
 Case any_small_case(const char* op) {
   using enum harness::Gate;
-  Case c = make(op, {.sizes = {.T = any_from(1, 7), .K = any_from(1, 4), .V = any_from(1, 3)},
-                     .states = any_from(0, 1) == 1,
-                     .extras = any_from(0, 1) == 1,
-                     .settings = {.scale = kScale, .use_norm = any_from(0, 1) == 1},
-                     .regime = {.gate = *rc::gen::element(mixed, zero, steady, spike)},
-                     .seed = static_cast<std::uint64_t>(any_from(0, 1'000'000))});
+  const int group = harness::operator_named(op).groups_heads() ? any_from(1, 3) : 1;
+  Case c = make(
+      op, {.sizes = {.T = any_from(1, 7), .HV = group, .K = any_from(1, 4), .V = any_from(1, 3)},
+           .states = any_from(0, 1) == 1,
+           .extras = any_from(0, 1) == 1,
+           .settings = {.scale = kScale, .use_norm = any_from(0, 1) == 1},
+           .regime = {.gate = *rc::gen::element(mixed, zero, steady, spike)},
+           .seed = static_cast<std::uint64_t>(any_from(0, 1'000'000))});
   c.tensors.erase("attn");
   return c;
 }
 
-TEST_CASE("each form of retention and Based computes the definition and its derivatives") {
+TEST_CASE(
+    "each form of retention, simple GLA and Based computes the definition and its derivatives") {
   for (const char* op : kOperators) {
     CHECK(rc::check(op, [&] {
       const Case c = any_small_case(op);
@@ -163,6 +187,43 @@ TEST_CASE("the attention map times v is o, over several blocks and packed sequen
   CHECK(error_of(from_map, c, "o") < 1e-14);
 }
 
+TEST_CASE("simple GLA with a constant gate is retention, and with none it does not decay") {
+  for (const double g : {0.0, -0.1}) {
+    const Recipe recipe{.sizes = {.T = 70, .K = 5, .V = 7}, .states = true};
+    Case retention = make("retention", recipe);
+    retention.tensors["log_decay"] = Tensor(DType::float64, {1});
+    retention["log_decay"].set(0, g);
+    Case gla = make("simple_gla", recipe);
+    for (std::int64_t t = 0; t < 70; ++t) gla["g"].set(t, g);
+    if (g == 0) {
+      gla.tensors.erase("g");
+      gla.tensors.erase("dg");
+    }
+    check_agreement(solved(gla), solved(retention), 1e-14);
+  }
+}
+
+TEST_CASE("a gate of minus infinity starts a new sequence, and has no gradient (G3)") {
+  Case whole = make("simple_gla", {.sizes = {.T = 150, .K = 5, .V = 7}});
+  whole["g"].set(100, -std::numeric_limits<double>::infinity());
+  Case rest = take_tokens(whole, 100, 150);
+  rest["g"].set(0, 0);
+  for (const Form form : kForms) {
+    const Case result = solved(whole, {.form = form});
+    check_agreement(take_tokens(result, 100, 150), solved(rest), 1e-13);
+    CHECK(result["dg"][100] == 0);
+  }
+}
+
+TEST_CASE("in float32, simple GLA's dg keeps its digits under a strong gate (G4), (G5)") {
+  const Case c = make("simple_gla", {.sizes = {.T = 150, .K = 16, .V = 16},
+                                     .regime = {.gate = harness::Gate::strong}});
+  for (const Form form : kForms) {
+    const Case result = solved(c, {.form = form, .arithmetic = DType::float32});
+    CHECK(error_of(result, solved(c), "dg") < 1e-5);
+  }
+}
+
 // With gamma rounded to float32, head 20 would be off by 1e-4 here.
 TEST_CASE("32 heads keep their slow decays in float32") {
   const Case c = make("retention", {.sizes = {.T = 8192, .H = 32, .K = 4, .V = 4}, .states = true});
@@ -208,10 +269,11 @@ TEST_CASE("segments that start from zero join by a power of gamma (R10)") {
   CHECK(error_of(joined, whole, "ht") < 1e-14);
 }
 
-TEST_CASE("16-bit operands cost retention and Based a few unit roundoffs") {
+TEST_CASE("16-bit operands cost retention, simple GLA and Based a few unit roundoffs") {
   const std::array cases{
       make("retention", {.sizes = {.T = 150, .K = 24, .V = 40}, .states = true}),
       make("retention", {.sizes = {.T = 150, .K = 300, .V = 260}, .states = true}),
+      make("simple_gla", {.sizes = {.T = 150, .K = 24, .V = 40}, .states = true}),
       make("based", {.sizes = {.T = 150, .K = 16, .V = 40}, .states = true}),
       make("based", {.sizes = {.T = 150, .K = 16, .V = 40}})};
   for (const Case& c : cases) {

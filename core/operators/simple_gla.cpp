@@ -1,0 +1,32 @@
+// Simple GLA's schema.
+#include "chunkwise/simple_gla.hpp"
+
+#include "core/declaration.hpp"
+
+namespace chunkwise::core {
+
+template <>
+const Declaration<SimpleGlaArgs>& declaration_of<SimpleGlaArgs>() {
+  using namespace words;
+  using A = SimpleGlaArgs;
+  // clang-format off
+  static const Declaration<A> declaration({
+    .name = "simple_gla",
+    .kernels = {.max_K = 256, .max_V = 512, .saves_states = true},
+    .has_scalar_transition = true,
+  }, {
+    {"q",          input,  &A::q,          &A::dq,  {B, T, H, K}, working, query},
+    {"k",          input,  &A::k,          &A::dk,  {B, T, H, K}, working, key},
+    {"v",          input,  &A::v,          &A::dv,  {B, T, HV, V}, working, value},
+    {"g",          input,  &A::g,          &A::dg,  {B, T, HV}, working_or_float32, log_decay,
+     optional},
+    {"h0",         input,  &A::h0,         &A::dh0, {N, HV, K, V}, float32, state, optional},
+    {"cu_seqlens", input,  &A::cu_seqlens, {},      {N_plus_1}, indices, offsets, optional},
+    {"o",          output, &A::o,          &A::d_o, {B, T, HV, V}, working, readout},
+    {"ht",         output, &A::ht,         &A::dht, {N, HV, K, V}, float32, state, optional},
+  });
+  // clang-format on
+  return declaration;
+}
+
+}  // namespace chunkwise::core

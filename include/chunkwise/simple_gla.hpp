@@ -1,0 +1,71 @@
+/// @file
+/// The arguments of simple GLA.
+#pragma once
+
+#include <optional>
+
+#include "chunkwise/tensor.hpp"
+
+namespace chunkwise {
+
+/// One call of simple GLA: gated linear attention with one gate for each token and head. For each
+/// sequence and value head, with a K x V state S:
+///
+///     S_t = exp(g_t) S_{t-1} + k_t v_t'
+///     o_t = scale S_t' q_t
+///
+/// With grouped heads this is Mamba-2's SSD, and without `g` it is plain linear attention.
+///
+/// There are B batch items of T tokens, H key heads and HV value heads. HV is a multiple of H, and
+/// value head h uses key head h / (HV / H). N, the number of sequences, is B, or one less than the
+/// length of `cu_seqlens`.
+///
+/// On the GPU, K may be up to 256 and V up to 512.
+///
+/// In a tensor of rank 4 the last dimension is contiguous; every other stride is free. A forward
+/// pass ignores the fields of the backward pass, and a backward pass ignores `o` and `ht`. What a
+/// call writes must not overlap what it reads, except that `ht` may be `h0` itself.
+struct SimpleGlaArgs {
+  /// @name Inputs
+  /// @{
+  ConstView q{};  ///< Queries, [B, T, H, K].
+  ConstView k{};  ///< Keys, [B, T, H, K].
+  ConstView v{};  ///< Values, [B, T, HV, V].
+  /// Optional logarithms of the decay, [B, T, HV]. Accuracy is promised for g <= 0, and minus
+  /// infinity clears the state.
+  ConstView g{};
+  ConstView h0{};  ///< Optional initial states, [N, HV, K, V]. Zero if absent.
+  /// Optional offsets of N packed sequences, [N + 1], with B = 1. They lie from 0 to T and never
+  /// decrease. Rows before the first offset or past the last get zeros in every result.
+  ConstView cu_seqlens{};
+  /// @}
+
+  /// @name Settings
+  /// @{
+  std::optional<double> scale{};  ///< K^-1/2 if absent.
+  bool state_v_first = false;     ///< `h0`, `ht`, `dht` and `dh0` are [N, HV, V, K].
+  /// @}
+
+  /// @name Results of the forward pass
+  /// @{
+  View o{};   ///< Outputs, shaped like `v`.
+  View ht{};  ///< Optional final states, shaped like `h0`.
+  /// @}
+
+  /// @name Inputs of the backward pass
+  /// @{
+  ConstView d_o{};  ///< The gradient of `o`. Files and messages call it `do`.
+  ConstView dht{};  ///< The optional gradient of `ht`. Zero if absent.
+  /// @}
+
+  /// @name Results of the backward pass, each shaped like its input
+  /// @{
+  View dq{};   ///< The gradient of `q`, summed over the value heads that share it.
+  View dk{};   ///< The gradient of `k`, likewise.
+  View dv{};   ///< The gradient of `v`.
+  View dg{};   ///< The gradient of `g`, present exactly when `g` is.
+  View dh0{};  ///< The optional gradient of the initial states.
+  /// @}
+};
+
+}  // namespace chunkwise

@@ -144,7 +144,7 @@ TEST_CASE("a gate that erases the state zeroes the decays that span it, and spoi
     const float last = std::exp(-0.001f);
     CHECK(bool{D == Matrix<float>{{1, 0, 0}, {0, 1, 0}, {0, last, 1}}});
     CHECK(bool{y == Eigen::Vector3f(std::exp(-0.5f), 0, 0)});
-    CHECK(bool{d == Eigen::Vector3f(0, last, 1)});
+    CHECK(bool{f == Eigen::Vector3f(0, last, 1)});
     CHECK(y_last == 0);
   }
 }

@@ -74,6 +74,7 @@ struct ForwardSteps : BlockAtWork<ForwardSweep, Memory> {
     auto& in = stage_at(step);
     const ChunkDecays& decays = decays_at(step, w);
     memory.input_pipeline.wait_full(step);
+    wait_for(S);  // Nothing is running, but without it ptxas waits between the products of Q S.
     const Weights weights = Weights::of(decays, sweep.carries.backward);
     if (!sweep.outputs) {
       update_state(S, in, in.V[w][0], weights);

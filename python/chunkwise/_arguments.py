@@ -19,7 +19,7 @@ class CommonOptions(TypedDict, total=False):
 
     offsets: Tensor | None  # The older name of cu_seqlens.
     transpose_state_layout: bool  # The older name of state_v_first.
-    checkpoint_level: int  # 0 keeps the delta rule's chunk states; 1, the default, recomputes them.
+    checkpoint_level: int  # 0 keeps the chunk states for backward; 1, the default, does not.
     chunk_size: int | None  # A hint for FLA's kernels, which changes no result.
 
 

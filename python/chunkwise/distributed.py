@@ -24,8 +24,15 @@ from chunkwise._operators import backward, forward
 from chunkwise._passes import Settings
 from chunkwise._refusals import check_constants, constant_scale, refuse_forward_mode
 from chunkwise._schemas import SCHEMAS
+from chunkwise._simple_gla import gate_of
 
-__all__ = ["chunk_delta_rule", "chunk_gated_delta_rule", "chunk_iplr_delta_rule", "chunk_retention"]
+__all__ = [
+    "chunk_delta_rule",
+    "chunk_gated_delta_rule",
+    "chunk_iplr_delta_rule",
+    "chunk_retention",
+    "chunk_simple_gla",
+]
 
 
 def chunk_delta_rule(
@@ -112,6 +119,29 @@ def chunk_retention(
     inputs = {"q": q, "k": k, "v": v, "log_decay": log_decay, "h0": initial_state}
     settings = Settings(scale, state_v_first=state_v_first, final_state=output_final_state)
     return _run("retention", inputs, settings, group)
+
+
+def chunk_simple_gla(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor | None = None,
+    g_gamma: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    *,
+    state_v_first: bool = False,
+    group: ProcessGroup | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """chunkwise.torch.chunk_simple_gla on this rank's part of each sequence.
+
+    A rank's gradient of `g_gamma` is that of its own tokens, as for any parameter that ranks share.
+    """
+    g = gate_of(g, g_gamma, v, head_first=False)
+    inputs = {"q": q, "k": k, "v": v, "g": g, "h0": initial_state}
+    settings = Settings(scale, state_v_first=state_v_first, final_state=output_final_state)
+    return _run("simple_gla", inputs, settings, group)
 
 
 def _run(

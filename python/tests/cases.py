@@ -26,16 +26,17 @@ FUNCTIONS = {
     "retention": (ops.chunk_retention, ["q", "k", "v"]),
     "based": (ops.parallel_based, ["q", "k", "v"]),
     "path": (ops.parallel_path_attn, ["q", "k", "v", "w", "beta", "g"]),
+    "simple_gla": (ops.chunk_simple_gla, ["q", "k", "v", "g"]),
 }
 _OPERATOR_OF_WORD = {"gated": "gated_delta_rule", "iplr": "iplr", "delta": "delta_rule"}
-_OPERATOR_OF_WORD |= {op: op for op in ("retention", "based", "path")}
-_OTHERS = {"path_decode", "path_prefill", "validate_offsets"}
+_OPERATOR_OF_WORD |= {op: op for op in ("retention", "based", "path", "simple_gla")}
+_OTHERS = {"chunk_lightning_attn", "path_decode", "path_prefill", "validate_offsets"}
 # Every distinct function of chunkwise.torch that chunkwise.verify can call, by name.
 OPERATORS_OF_FUNCTIONS = {
     name: next(op for word, op in _OPERATOR_OF_WORD.items() if word in name)
     for name in sorted({getattr(ops, name).__name__ for name in ops.__all__} - _OTHERS)
 }
-WITH_STATES = ["delta_rule", "gated_delta_rule", "iplr", "retention"]
+WITH_STATES = ["delta_rule", "gated_delta_rule", "iplr", "retention", "simple_gla"]
 INPUTS = {"q", "k", "v", "beta", "g", "a", "b", "w", "h0", "cu_seqlens", "log_decay"}
 INCOMING = {"do", "dht", "dz"}
 

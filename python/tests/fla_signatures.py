@@ -38,6 +38,19 @@ FLA_PARAMETERS = {
         "q k v scale initial_state output_final_state reverse state_v_first cu_seqlens out"
     ),
     "parallel_retention": "q k v scale output_attentions cu_seqlens",
+    "chunk_simple_gla": (
+        "q k v g g_gamma scale initial_state output_final_state state_v_first cu_seqlens "
+        "cu_seqlens_cpu"
+    ),
+    "fused_chunk_simple_gla": "q k v g g_gamma scale initial_state output_final_state cu_seqlens",
+    "fused_recurrent_simple_gla": (
+        "q k v g g_gamma scale initial_state output_final_state reverse state_v_first cu_seqlens "
+        "out"
+    ),
+    "parallel_simple_gla": "q k v g scale output_attentions cu_seqlens cu_seqlens_cpu",
+    "chunk_lightning_attn": (
+        "q k v layer_idx num_layers scale initial_state output_final_state cu_seqlens"
+    ),
 }
 FLA_PARAMETERS["chunk_gdn"] = FLA_PARAMETERS["chunk_gated_delta_rule"]
 FLA_PARAMETERS["fused_recurrent_gdn"] = FLA_PARAMETERS["fused_recurrent_gated_delta_rule"]
@@ -47,6 +60,7 @@ FIRST_UNSUPPORTED = {
     "chunk_gated_delta_rule": "return_intermediate_states",
     "chunk_gdn": "return_intermediate_states",
     "fused_recurrent_retention": "out",
+    "fused_recurrent_simple_gla": "out",
 }
 
 # FLA has none of these, except fused_chunk_delta_rule, which there has no positional parameters.

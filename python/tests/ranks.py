@@ -35,12 +35,14 @@ def check_results(device, cuts, group):
     dtypes = ["float64", "bfloat16"] if device == "cpu" else ["float32", "bfloat16"]
     for op, dtype in itertools.product(WITH_STATES, dtypes):
         flags, options, settings = f"-B 2 -T {cuts[-1]} -K 16 -V 24 --dtype {dtype}", {}, {}
-        if op in ("gated_delta_rule", "retention"):
+        if op in ("gated_delta_rule", "retention", "simple_gla"):
             flags += " --gate weak"  # So that the first rank's tokens matter to the last.
         if op == "gated_delta_rule":
             flags += " --group 2 --state-v-first --use-qk-l2norm"
             options = {"state_v_first": True, "use_qk_l2norm_in_kernel": True, "scale": 0.3}
             settings = {"state_v_first": True, "use_qk_l2norm": True, "scale": 0.3}
+        if op == "simple_gla":
+            flags += " --group 2"
         if dtype != "bfloat16":
             flags += " --states"
         case = generate(op, flags, device)

@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 FORMS = [(op, form) for op in FUNCTIONS for form in ("recurrent", "chunked")]
-FORMS += [("retention", "parallel"), ("based", "parallel")]
+FORMS += [("retention", "parallel"), ("simple_gla", "parallel"), ("based", "parallel")]
 
 
 def arrays(case, names):

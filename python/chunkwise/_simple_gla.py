@@ -1,0 +1,62 @@
+"""What FLA's functions for simple GLA add to the operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from chunkwise._passes import state_type
+
+_MOST_VALUE_CHANNELS = 512  # In one call of the kernels.
+
+
+def gate_of(
+    g: Tensor | None, g_gamma: Tensor | None, v: Tensor, *, head_first: bool
+) -> Tensor | None:
+    """g itself, or a view that repeats g_gamma for each token. Autograd sums its gradient."""
+    if g_gamma is None:
+        return g
+    if g is not None:
+        raise ValueError("g_gamma: expected this or g; got both")
+    if not isinstance(g_gamma, Tensor):
+        raise TypeError(f"g_gamma: expected a tensor, got {type(g_gamma).__name__}")
+    heads = _heads_of(v, head_first=head_first)
+    if g_gamma.shape != (heads,):
+        raise ValueError(f"g_gamma: expected shape [{heads}], got {list(g_gamma.shape)}")
+    if g_gamma.is_floating_point():  # Each token's share of the gradient then keeps its digits.
+        g_gamma = g_gamma.to(state_type(v.dtype))
+    return (g_gamma[:, None] if head_first else g_gamma).expand(v.shape[:3])
+
+
+def lightning_log_decays(v: Tensor, layer_idx: int, num_layers: int, *, head_first: bool) -> Tensor:
+    """Lightning attention's g_gamma. Later heads and earlier layers forget faster."""
+    if num_layers < 1:
+        raise ValueError(f"num_layers: expected 1 or more, got {num_layers}")
+    heads = _heads_of(v, head_first=head_first)
+    numbers = torch.arange(heads, dtype=state_type(v.dtype), device=v.device)
+    return numbers * (-8 * (1 - layer_idx / num_layers)) / heads
+
+
+def attention_map(output_for: Callable[[Tensor], Tensor], o: Tensor, *, head_first: bool) -> Tensor:
+    """The output is the map times the values. So with the identity as values, it is the map."""
+    B, heads, T = o.shape[:3] if head_first else o.transpose(1, 2).shape[:3]
+    if T == 0:
+        return o.new_zeros(B, heads, 0, 0)
+    blocks = []
+    for columns in torch.eye(T, dtype=o.dtype, device=o.device).split(_MOST_VALUE_CHANNELS, dim=1):
+        values = columns.expand(B, heads, -1, -1)
+        if head_first:
+            blocks.append(output_for(values))
+        else:
+            blocks.append(output_for(values.transpose(1, 2)).transpose(1, 2))
+    return torch.cat(blocks, dim=3)
+
+
+def _heads_of(v: Tensor, *, head_first: bool) -> int:
+    if not isinstance(v, Tensor):
+        raise TypeError(f"v: expected a tensor, got {type(v).__name__}")
+    if v.ndim != 4:
+        raise ValueError(f"v: expected 4 dimensions, got {v.ndim}")
+    return v.shape[1 if head_first else 2]

@@ -63,6 +63,7 @@ FORMS = {
     "retention": ("chunk_simple_gla", "fused_chunk_simple_gla"),
     "based": ("fused_chunk_based", "parallel_based"),
     "path": ("parallel_path_attn", *PLAIN_ATTENTION),
+    "simple_gla": ("chunk_simple_gla", "fused_chunk_simple_gla"),
 }
 
 # FLA hands some calls to these packages if they are installed.
@@ -139,7 +140,7 @@ def draw_inputs(workload: Json) -> dict[str, torch.Tensor]:
     }
     if is_delta_rule:
         inputs["beta"] = torch.rand(B, T, HV, device="cuda").bfloat16()
-    if workload["op"] == "gated_delta_rule":
+    if workload["op"] in ("gated_delta_rule", "simple_gla"):
         rates = torch.logspace(-4, 0, HV, device="cuda")
         inputs["g"] = -torch.rand(B, T, HV, device="cuda") * rates
     if workload["op"] == "iplr":
@@ -164,6 +165,15 @@ def causal_attention(form: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tenso
     return o.transpose(1, 2)
 
 
+def with_repeated_keys(function: Callable[..., Any], group: int) -> Callable[..., Any]:
+    """FLA's simple GLA has no grouped heads, so its caller must copy q and k for each head of v."""
+
+    def call(q: torch.Tensor, k: torch.Tensor, **others: torch.Tensor) -> object:
+        return function(q.repeat_interleave(group, 2), k.repeat_interleave(group, 2), **others)
+
+    return call
+
+
 def make_calls(task: Task) -> dict[str, Callable[[], None]]:
     """For each of PASSES, a function that queues it."""
     inputs = draw_inputs(task.workload)
@@ -174,6 +184,8 @@ def make_calls(task: Task) -> dict[str, Callable[[], None]]:
     else:
         function = getattr(import_fla().ops, task.form)
     B, T, HV, V = inputs["v"].shape
+    if "simple_gla" in task.form and (group := HV // task.workload["H"]) > 1:
+        function = with_repeated_keys(function, group)
     d_o = torch.randn(B, T, task.workload.get("HQ", HV), V, device="cuda", dtype=torch.bfloat16)
     arguments = dict(inputs)
     if "gated" in task.form and "g" not in inputs:

@@ -130,8 +130,8 @@ struct Expansion {
   void find_sums(const States& ht, void* stream) const {
     for_each_slice(stream, [&](int first, const Tokens& queries, const Tokens& keys) {
       sweep({queries, keys, values, sums, call.h0.some_rows(first, keys.width),
-             ht.some_rows(first, keys.width), false},
-            first > 0, stream);
+             ht.some_rows(first, keys.width), /*backwards=*/false},
+            /*add=*/first > 0, stream);
     });
   }
 };
@@ -165,14 +165,20 @@ Launches backward(const Call& call, Arenas& arenas) {
       const auto rows = [&](const States& states) { return states.some_rows(first, keys.width); };
       Tokens d_slice = d_phi;
       d_slice.width = keys.width;
-      expansion.sweep({keys, queries, N, d_values, rows(call.dht), rows(call.dh0), true}, first > 0,
-                      stream);  // (B10)
-      expansion.sweep({N, values, keys, d_slice, rows(call.h0).transposed(), {}, false}, false,
-                      stream);  // (B11)
+      expansion.sweep(
+          {keys, queries, N, d_values, rows(call.dht), rows(call.dh0), /*backwards=*/true},
+          /*add=*/first > 0,
+          stream);  // (B10)
+      expansion.sweep(
+          {N, values, keys, d_slice, rows(call.h0).transposed(), {}, /*backwards=*/false},
+          /*add=*/false,
+          stream);  // (B11)
       for_each_row(call.q, Chain{call.q, d_slice, dq.tensor(), FeatureMap::of_queries(call), first},
                    stream);
-      expansion.sweep({values, N, queries, d_slice, rows(call.dht).transposed(), {}, true}, false,
-                      stream);  // (B12)
+      expansion.sweep(
+          {values, N, queries, d_slice, rows(call.dht).transposed(), {}, /*backwards=*/true},
+          /*add=*/false,
+          stream);  // (B12)
       for_each_row(call.q, Chain{call.k, d_slice, dk.tensor(), FeatureMap::of_keys(), first},
                    stream);
     });

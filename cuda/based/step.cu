@@ -1,5 +1,5 @@
-// Based's decode step. Every column of a state needs z, so a block takes a whole one. Its rows have
-// an odd length and so no alignment. It therefore moves as one run of numbers, through shared
+// Based's decode step. Every column of a state needs z, so a block takes a whole state. Its rows
+// have an odd length and so no alignment. It is therefore copied as one flat array, through shared
 // memory. The labels are those of docs/based.md.
 #include <cstdint>
 
@@ -16,24 +16,24 @@ CW_DEVICE int before_boundary(const float* place) {
   return static_cast<int>(-reinterpret_cast<std::uintptr_t>(place) / sizeof(float) % kAlignment);
 }
 
-/// A state's copy in shared memory, which a whole block moves. That is fast for a state that has
-/// no gaps, and lies as `like` does.
+/// A state's copy in shared memory, which a whole block moves. Copies are vectorized if the state
+/// is dense and has the layout and alignment of `like`.
 template <int kThreads>
 struct StateCopy : State {
   CW_DEVICE StateCopy(float* memory, const State& like, int rows, int columns)
       : State{memory + 4 - before_boundary<4>(like.data), rows, columns,
               like.k_stride == 1 ? 1 : columns, like.k_stride == 1 ? rows : 1} {}
 
-  /// It ends with wait_for_pieces().
+  /// Starts an asynchronous load, which wait_for_pieces() completes.
   CW_DEVICE void start_load(const State& from) const {
-    if (!lies_like(from)) return copy_state<kThreads>(*this, from);
+    if (!has_layout_of(from)) return copy_state<kThreads>(*this, from);
     divide(
         from, [&](int i) { load_piece(piece_at(*this, i), &piece_at(from, i)); },
         [&](int i) { data[i] = from.data[i]; });
   }
 
   CW_DEVICE void store(const State& to) const {
-    if (!lies_like(to)) return copy_state<kThreads>(to, *this);
+    if (!has_layout_of(to)) return copy_state<kThreads>(to, *this);
     divide(
         to, [&](int i) { store_in_passing(piece_at(to, i), piece_at(*this, i)); },
         [&](int i) { to.data[i] = data[i]; });
@@ -44,13 +44,14 @@ struct StateCopy : State {
     return *reinterpret_cast<Piece*>(state.data + i);
   }
 
-  CW_DEVICE bool lies_like(const State& other) const {
+  CW_DEVICE bool has_layout_of(const State& other) const {
     return other.data && other.k_stride == k_stride && other.v_stride == v_stride &&
            before_boundary<4>(other.data) == before_boundary<4>(data);
   }
 
-  /// Into pieces of four numbers, of which a warp takes whole lines of the cache, and the single
-  /// numbers at both ends. Those go to the last threads, which have the least else to do.
+  /// Divides a copy into 16-byte pieces, of which a warp takes whole cache lines, and single
+  /// numbers at both ends. The single numbers go to the last threads, which have the least other
+  /// work.
   CW_DEVICE void divide(const State& global, const auto& move_piece, const auto& move_one) const {
     const int lead = before_boundary<32>(global.data);
     const int pieces = larger(K * V - lead, 0) / 4;
@@ -62,7 +63,7 @@ struct StateCopy : State {
   }
 };
 
-/// A thread takes a column, and of that one row in every three: its stripe.
+/// A thread takes every third row of one column: its stripe.
 template <int kLargestV>
 struct Step {
   static constexpr int kStripes = 3;
@@ -118,7 +119,7 @@ struct Step {
   }
 
   /// Adds the token to this thread's stripe, and returns what the query reads from it. A store
-  /// would hold up the loads after it, so each comes in a batch.
+  /// would delay the loads after it, so loads and stores go in batches.
   CW_DEVICE float write_and_read(const Shared& shared, const State& S) const {
     const int stripe = thread_index() / width;
     if (stripe >= kStripes) return 0;

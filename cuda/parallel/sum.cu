@@ -38,7 +38,7 @@ CW_DEVICE Pair divisors_for(Pair z) {
   return {1 / (z.first + kNormalizerEpsilon), 1 / (z.second + kNormalizerEpsilon)};
 }
 
-/// Of the later of two chunks.
+/// 1 / z and dz for the later of two chunks, whose tokens are the queries.
 struct Later {
   Vector weights, dz;
 };
@@ -64,7 +64,7 @@ class LongRowSums {
 
 template <class T>
 struct Parallel {
-  static constexpr int kThreads = kGroup + kWarp;  // One warpgroup, and a warp that loads.
+  static constexpr int kThreads = kGroup + kWarp;  // A consumer warpgroup and a producer warp.
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kSlots = kHopper ? 5 : 4;
 
@@ -129,7 +129,7 @@ struct Parallel {
 
     int item = 0;
     for (int other = first_other(rows); other <= last_other(rows); ++other) {
-      const auto send = [&](const Tiled& tensor, int first, int count) {
+      const auto load_tiles = [&](const Tiled& tensor, int first, int count) {
         for (int i = first; i < first + count; ++i, ++item) {
           shared.pipeline.wait_free(item);
           tensor.map.load(shared.stream[shared.pipeline.slot(item)], rows_of(rows.segment, other),
@@ -137,9 +137,9 @@ struct Parallel {
           report_loads(shared.pipeline.full_barrier(item));
         }
       };
-      send(key, 0, key.tiles);
-      send(right, 0, right.tiles);
-      send(value, kOutTiles * rows.slice, out_tiles(rows));
+      load_tiles(key, 0, key.tiles);
+      load_tiles(right, 0, right.tiles);
+      load_tiles(value, kOutTiles * rows.slice, out_tiles(rows));
     }
     if constexpr (!kHopper) wait_for_pieces();  // The warp may now end.
   }
@@ -177,11 +177,11 @@ struct Parallel {
       for (int i = 0; i < kOutTiles; ++i) {
         if (i >= out_tiles(rows)) continue;
         Accumulator terms{};
-        add_next(terms, weights.rounded, false, shared, item);
+        add_next(terms, weights.rounded, /*transpose=*/false, shared, item);
         O[i] = O[i] + weights.units * terms;
       }
     }
-    finish(O, z, shared, rows);
+    epilogue(O, z, shared, rows);
   }
 
   /// (B8)
@@ -227,11 +227,11 @@ struct Parallel {
   CW_DEVICE static Accumulator dot_rows(Shared& shared, int first, int count, int& item) {
     Accumulator dots{};
     for (int i = first; i < first + count; ++i)
-      add_next(dots, shared.own[i][0], true, shared, item);
+      add_next(dots, shared.own[i][0], /*transpose=*/true, shared, item);
     return dots;
   }
 
-  /// The group must synchronize before it reads them.
+  /// Loads them into shared memory. The warpgroup must synchronize before it reads them.
   CW_DEVICE const Later& read_later(Shared& shared, const Rows& rows, int other) const {
     Later& later = shared.later[other % 2];
     const ChunkRows tokens = rows_of(rows.segment, larger(rows.chunk, other));
@@ -257,8 +257,8 @@ struct Parallel {
     });
   }
 
-  CW_DEVICE void finish(const Accumulator (&O)[kOutTiles], const RowSums& z, Shared& shared,
-                        const Rows& rows) const {
+  CW_DEVICE void epilogue(const Accumulator (&O)[kOutTiles], const RowSums& z, Shared& shared,
+                          const Rows& rows) const {
     z.store(shared.z);
     sync_group();  // z is complete, and no warp still reads the queries.
     const Pair factors = sum.normalize ? divisors_for(own_rows(shared.z)) : Pair{1, 1};

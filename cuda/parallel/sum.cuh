@@ -34,11 +34,11 @@ struct ParallelSum {
   float scale;
 
   Decay decay{};           ///< For Weight::decayed.
-  bool normalize = false;  ///< For Weight::taylor: whether to divide by the sum of the weights,
-  Tokens z{};              ///< and where to write that sum, if anywhere.
+  bool normalize = false;  ///< For Weight::taylor: whether to divide by the sum of the weights.
+  Tokens z{};              ///< Where to write that sum, if anywhere.
   Tokens left{}, right{};  ///< For Weight::slope and Weight::numerator.
-  Tokens weights{};        ///< w, which is one if absent,
-  Tokens dz{};             ///< and dz, which is zero.
+  Tokens weights{};        ///< w. One if absent.
+  Tokens dz{};             ///< Zero if absent.
   Tokens callers_dz{};     ///< What Weight::numerator adds to dz.
 };
 

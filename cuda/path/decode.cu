@@ -1,5 +1,6 @@
-// One step of decoding, in float32. Each block updates 64 rows of a key cache and attends to them,
-// for all the query heads that share it. A second kernel joins the blocks' softmaxes.
+// One decode step, in float32, split along the keys. Each block updates 64 rows of a key cache and
+// attends to them, for all the query heads that share it. A second kernel combines the blocks'
+// partial softmaxes.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -13,29 +14,30 @@
 namespace chunkwise::kernels::path {
 namespace {
 
-/// Not -inf, which every logit may be.
-constexpr float kLeastPeak = std::numeric_limits<float>::lowest();
+/// The initial row maximum. It is finite, so that a logit of -inf minus the maximum is not NaN.
+constexpr float kLowestMax = std::numeric_limits<float>::lowest();
 
-/// Softmaxes over different rows, one after another. Each is V + 2 numbers: the weighted sum of the
-/// values, the sum of the weights, and the largest logit, whose weight is 1.
+/// An array of partial softmaxes, each over different rows. Each is V + 2 numbers: the weighted sum
+/// of the values, the sum of the weights, and the largest logit, whose weight is 1.
 struct Softmaxes {
   const float* data;
   std::int64_t count;
   int V;
 
-  /// A whole warp calls this.
-  CW_DEVICE float peak() const {
-    float peak = kLeastPeak;
-    for (std::int64_t i = lane(); i < count; i += kWarp) peak = std::fmax(peak, get(i, V + 1));
-    return max_of_lanes(peak);
+  /// The largest logit of all. A whole warp calls this.
+  CW_DEVICE float row_max() const {
+    float row_max = kLowestMax;
+    for (std::int64_t i = lane(); i < count; i += kWarp)
+      row_max = std::fmax(row_max, get(i, V + 1));
+    return max_of_lanes(row_max);
   }
 
   /// One of the V + 1 sums of the softmax over all the rows. (P3)
-  CW_DEVICE float joined(int column, float peak) const {
+  CW_DEVICE float joined(int column, float row_max) const {
     float sum = 0;
 #pragma unroll 8
     for (std::int64_t i = 0; i < count; ++i)
-      sum += fast_exp2(get(i, V + 1) - peak) * get(i, column);
+      sum += fast_exp2(get(i, V + 1) - row_max) * get(i, column);
     return sum;
   }
 
@@ -69,8 +71,8 @@ struct Step {
   float scale;
 };
 
-/// A team of kLanes lanes has a few rows in its registers, with four columns in each lane. It asks
-/// for them all at once. T is the type of the values.
+/// A team of kLanes lanes has a few rows in its registers, with four columns in each lane. It
+/// issues all their loads at once. T is the type of the values.
 template <class T, int kLanes>
 struct Attend : Step {
   static constexpr int kRows = 8;
@@ -130,7 +132,7 @@ struct Attend : Step {
     sync_block();
   }
 
-  /// The last row in use stands in for those after it.
+  /// Rows past the last one in use load that one again, which avoids a branch.
   template <class Element>
   CW_DEVICE static void load(Slab& slab, const Tokens& cache, const Rows& rows) {
     unrolled<kRows>([&](int i) {
@@ -183,40 +185,40 @@ struct Attend : Step {
     const Quad query = own_part(q, rows.token(head));
     const float G = update_gate(rows, head);
     float logits[kRows];
-    float peak = kLeastPeak;
+    float row_max = kLowestMax;
     unrolled<kRows>([&](int i) {
       const float logit = scale * kToBaseTwo * dot(query, keys[i], lane() % kLanes == i ? G : 0);
       logits[i] = own_row(i) < rows.count ? logit : -INFINITY;
-      peak = std::fmax(peak, logits[i]);
+      row_max = std::fmax(row_max, logits[i]);
     });
     Quad weighted{};
     float sum = 0;
     unrolled<kRows>([&](int i) {
-      const float weight = fast_exp2(logits[i] - peak);
+      const float weight = fast_exp2(logits[i] - row_max);
       sum += weight;
       unrolled<4>([&](int c) { weighted.x[c] += weight * values[i].x[c]; });
     });
-    join_teams(shared, weighted, sum, peak, parts.at(rows.batch, head, rows.first / kTile));
+    join_teams(shared, weighted, sum, row_max, parts.at(rows.batch, head, rows.first / kTile));
   }
 
-  CW_DEVICE void join_teams(Shared& shared, const Quad& weighted, float sum, float peak,
+  CW_DEVICE void join_teams(Shared& shared, const Quad& weighted, float sum, float row_max,
                             float* part) const {
     const int V = parts.V;
     float* const own = shared.softmaxes + team() * (V + 2);
     unrolled<4>([&](int c) {
       if (own_column(c) < V) own[own_column(c)] = weighted.x[c];
     });
-    if (lane() % kLanes < 2) own[V + lane() % 2] = lane() % 2 == 0 ? sum : peak;
+    if (lane() % kLanes < 2) own[V + lane() % 2] = lane() % 2 == 0 ? sum : row_max;
     sync_block();  // Every team's softmax is there.
     const Softmaxes teams{shared.softmaxes, kTeams, V};
-    const float highest = teams.peak();
+    const float highest = teams.row_max();
     const int column = thread_index();
     if (column < V + 2) part[column] = column <= V ? teams.joined(column, highest) : highest;
     sync_block();  // They have been read.
   }
 };
 
-/// With no rows, for a length out of range, this is 0 / 0.
+/// Combines the blocks' partial softmaxes. A length out of range has none, which gives 0 / 0 = NaN.
 struct Join {
   Parts parts;
   Tokens o;
@@ -224,9 +226,9 @@ struct Join {
   CW_DEVICE void operator()(const Row& row) const {
     const Softmaxes blocks{parts.at(row.batch, row.head, 0),
                            divide_up(parts.rows(row.batch), kTile), parts.V};
-    const float peak = blocks.peak();
-    const float sum = blocks.joined(parts.V, peak);
-    for (int c = lane(); c < parts.V; c += kWarp) row.set(o, c, blocks.joined(c, peak) / sum);
+    const float row_max = blocks.row_max();
+    const float sum = blocks.joined(parts.V, row_max);
+    for (int c = lane(); c < parts.V; c += kWarp) row.set(o, c, blocks.joined(c, row_max) / sum);
   }
 };
 

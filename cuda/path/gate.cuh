@@ -12,9 +12,9 @@ namespace chunkwise::kernels::path {
 /// The kernels take logits to base 2, where the exponential is one instruction.
 inline constexpr float kToBaseTwo = std::numbers::log2e_v<float>;
 
-/// The gate's running sum, as a part of the logits: scale G, to base 2. The difference of two must
-/// stay exact however long the sequence is. So it is a float64, and a step so far down that it
-/// would swamp the later ones, as minus infinity would, is only counted.
+/// The gate's running sum, as a part of the logits: scale G, to base 2. The difference of two sums
+/// must stay exact however long the sequence is, so a sum is a float64. A gate so negative that it
+/// would swamp the later ones, such as minus infinity, is not added but counted in `cuts`.
 struct GateSum {
   double finite;
   std::int64_t cuts;

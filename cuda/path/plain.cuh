@@ -1,5 +1,5 @@
-// What the kernels of PaTH's float32 rung share: vectors that one thread works on alone, and a
-// softmax that is taken one term at a time.
+// What the kernels of PaTH's float32 rung share: vectors that one thread works on alone, and an
+// online softmax.
 #pragma once
 
 #include <cmath>
@@ -23,21 +23,21 @@ CW_DEVICE void blend(Line& x, float keep, float factor, const Line& y, int width
 }
 
 /// The sum of 2^logit so far, relative to the largest term. (P3)
-struct RunningSoftmax {
-  float peak = -INFINITY;
+struct OnlineSoftmax {
+  float row_max = -INFINITY;
   float sum = 0;
 
   /// Returns the factor by which the earlier terms shrink, and the new term.
   CW_DEVICE Pair add(float logit) {
-    const float higher = std::fmax(peak, logit);
+    const float higher = std::fmax(row_max, logit);
     if (higher == -INFINITY && logit == higher) return {1, 0};
-    const Pair factors{std::exp2(peak - higher), std::exp2(logit - higher)};
-    peak = higher;
+    const Pair factors{std::exp2(row_max - higher), std::exp2(logit - higher)};
+    row_max = higher;
     sum = factors.first * sum + factors.second;
     return factors;
   }
 
-  CW_DEVICE float probability(float logit) const { return std::exp2(logit - peak) / sum; }
+  CW_DEVICE float probability(float logit) const { return std::exp2(logit - row_max) / sum; }
 };
 
 }  // namespace chunkwise::kernels::path

@@ -1,5 +1,6 @@
-// PaTH token by token, in float32. A block is one warp, and each lane carries one query towards the
-// start of its sequence: x = H_s x after it has met key s. All lanes meet the same token at once.
+// PaTH token by token, in float32. A block is one warp, and each lane moves one query towards the
+// start of its sequence: x = H_s x after it has attended to key s. All lanes read the same token at
+// once.
 #include <algorithm>
 
 #include "cuda/io/aligned.cuh"
@@ -13,7 +14,7 @@ namespace {
 
 using Lines = Line[kWarp];
 
-/// The token that the lanes are meeting.
+/// The token that all lanes are reading.
 struct Token {
   Line k, w, v;
   float beta, g;
@@ -59,7 +60,7 @@ struct Work {
 };
 
 /// What the three kernels have in common.
-struct Walk {
+struct RecurrentKernel {
   static constexpr int kThreads = kWarp;
   static constexpr int kBlocksPerSm = 4;
 
@@ -69,19 +70,20 @@ struct Walk {
   int K, V;
   float scale;
 
-  static Walk of(const Call& c, const Tokens& g) {
+  static RecurrentKernel of(const Call& c, const Tokens& g) {
     const auto [K, V] = std::pair<int, int>(c.shape.K, c.shape.V);
     return {c.sequences, c.q, c.k, c.v, c.w, c.beta, g, K, V, c.scale()};
   }
 
-  std::int64_t tasks(std::int64_t heads) const {
+  std::int64_t work_count(std::int64_t heads) const {
     return sequences.count > 0 ? sequences.chunk_numbers(kWarp) * heads : 0;
   }
 
   /// Calls f(Work) for this block's share of a tensor's tokens and heads.
   template <class Function>
-  CW_DEVICE void for_each_work(std::int64_t tasks, std::int64_t heads, const Function& f) const {
-    for (std::int64_t i = block_index(); i < tasks; i += block_count()) {
+  CW_DEVICE void for_each_work(std::int64_t work_count, std::int64_t heads,
+                               const Function& f) const {
+    for (std::int64_t i = block_index(); i < work_count; i += block_count()) {
       const std::int64_t n = sequences.sequence_of_chunk<kWarp>(i / heads);
       const std::int64_t first = kWarp * (i / heads - sequences.first_chunk<kWarp>(n));
       const Work work{sequences.at(n), first, i % heads, i % heads / (heads / k.heads)};
@@ -89,7 +91,7 @@ struct Walk {
     }
   }
 
-  CW_DEVICE void meet(Token& token, const Work& work, std::int64_t s) const {
+  CW_DEVICE void load_token(Token& token, const Work& work, std::int64_t s) const {
     sync_warp();
     work.read(token.k, k, s, work.key_head);
     work.read(token.w, w, s, work.key_head);
@@ -117,7 +119,7 @@ struct Walk {
   }
 };
 
-struct Forward : Walk {
+struct Forward : RecurrentKernel {
   struct Shared {
     Lines x, o;
     Token token;
@@ -132,12 +134,12 @@ struct Forward : Walk {
       work.read(shared.x, q);
       for (int c = 0; c < V; ++c) sum[c] = 0;
       double G = 0;
-      RunningSoftmax softmax;
+      OnlineSoftmax softmax;
       for (std::int64_t s = work.last(); s >= 0; --s) {
-        meet(shared.token, work, s);
+        load_token(shared.token, work, s);
         if (s > work.own()) continue;
-        const auto [fade, weight] = softmax.add(take_logit(shared.x[lane()], G, shared.token));
-        blend(sum, fade, weight, shared.token.v, V);
+        const auto [rescale, weight] = softmax.add(take_logit(shared.x[lane()], G, shared.token));
+        blend(sum, rescale, weight, shared.token.v, V);
         reflect(shared.x[lane()], shared.token);
       }
       for (int c = 0; c < V; ++c) sum[c] /= softmax.sum;
@@ -146,8 +148,8 @@ struct Forward : Walk {
   }
 };
 
-/// Here a lane carries a key, the other way.
-struct KeyCache : Walk {
+/// Writes `k_cache`. Here each lane moves one key towards the end of its sequence.
+struct KeyCache : RecurrentKernel {
   struct Shared {
     Lines x;
     Token token;
@@ -160,7 +162,7 @@ struct KeyCache : Walk {
     for_each_work(count, k.heads, [&](const Work& work) {
       work.read(shared.x, k);
       for (std::int64_t s = work.first + 1; s < work.span.tokens; ++s) {
-        meet(shared.token, work, s);
+        load_token(shared.token, work, s);
         if (work.own() >= 0 && s > work.own()) reflect(shared.x[lane()], shared.token);
       }
       work.write(cache, shared.x);
@@ -168,16 +170,18 @@ struct KeyCache : Walk {
   }
 };
 
-/// A lane walks its query out, and then back with y, the gradient of x. H may be singular, so the
-/// way out leaves a trail: with w'x at hand, a step is undone by adding what it took away.
-struct Backward : Walk {
-  /// One query's trail at one token. The logit is kept too: undoing steps rounds x a little, and a
-  /// large query or key would turn that into a logit far from the one that the softmax summed.
-  struct alignas(8) Footprint {
+/// A lane moves its query to the sequence's start, and then back with y, the gradient of x. H may
+/// be singular, so the first loop records w'x at each token. A step is then undone by adding back
+/// what it subtracted.
+struct Backward : RecurrentKernel {
+  /// What one query records at one token. The logit is kept too: undoing steps rounds x a little,
+  /// and a large query or key would turn that into a logit far from the one that the softmax
+  /// summed.
+  struct alignas(8) Record {
     float w_x, logit;
   };
 
-  /// What one query brings to one token's gradients.
+  /// One query's terms in one token's gradients.
   struct Share {
     float w_x, w_y, p, d_logit, d_gate;
   };
@@ -191,7 +195,7 @@ struct Backward : Walk {
 
   Tokens d_o, dq;
   Tokens dk, dv, dw, dbeta, dg;  ///< In float32, and zero to begin with.
-  Footprint* trails;             ///< [blocks, T, 32].
+  Record* records;               ///< [blocks, T, 32].
   std::int64_t count;
   bool deterministic;  ///< Then one block adds all that a sequence and key head get, in order.
 
@@ -213,37 +217,37 @@ struct Backward : Walk {
     Line& x = shared.x[lane()];
     Line& y = shared.y[lane()];
     const Token& token = shared.token;
-    Footprint* const trail = trails + block_index() * sequences.T * kWarp + lane();
+    Record* const own_records = records + block_index() * sequences.T * kWarp + lane();
     work.read(shared.x, q);
     work.read(shared.d_o, d_o);
 
     double G = 0;
-    RunningSoftmax softmax;
+    OnlineSoftmax softmax;
     // Where one key has nearly all the weight, do'v - do'o cancels, so these two are in float64.
     double delta = 0;  // do'o
     double weights = 0;
     for (std::int64_t s = work.last(); s >= 0; --s) {
-      meet(shared.token, work, s);
+      load_token(shared.token, work, s);
       if (s > work.own()) continue;
       const float logit = take_logit(x, G, token);
-      const auto [fade, weight] = softmax.add(logit);
-      delta = fade * delta + double{weight} * dot(shared.d_o[lane()], token.v, V);
-      weights = fade * weights + weight;
-      trail[s * kWarp] = {reflect(x, token), logit};
+      const auto [rescale, weight] = softmax.add(logit);
+      delta = rescale * delta + double{weight} * dot(shared.d_o[lane()], token.v, V);
+      weights = rescale * weights + weight;
+      own_records[s * kWarp] = {reflect(x, token), logit};
     }
     delta /= weights;
 
     for (int c = 0; c < K; ++c) y[c] = 0;
     Share share{};
     for (std::int64_t s = 0; s <= work.last(); ++s) {
-      meet(shared.token, work, s);
+      load_token(shared.token, work, s);
       if (s <= work.own()) {
         share.d_gate += share.d_logit;  // g_s is in the logits of all earlier keys.
-        const Footprint footprint = trail[s * kWarp];
-        share.w_x = footprint.w_x;
+        const Record record = own_records[s * kWarp];
+        share.w_x = record.w_x;
         share.w_y = dot(token.w, y, K);
         blend(x, 1, token.beta * share.w_x, token.w, K);
-        share.p = softmax.probability(footprint.logit);
+        share.p = softmax.probability(record.logit);
         const auto excess = static_cast<float>(dot(shared.d_o[lane()], token.v, V) - delta);
         share.d_logit = scale * share.p * excess;  // (P4)
         shared.shares[lane()] = share;
@@ -282,11 +286,12 @@ struct Backward : Walk {
 
 Launches forward(const Call& call, Arenas& /*arenas*/) {
   return [=](void* stream) {
-    const Walk walk = Walk::of(call, call.g);
-    const std::int64_t queries = walk.tasks(call.shape.HV);
-    const std::int64_t keys = call.k_cache.data ? walk.tasks(call.shape.H) : 0;
-    launch(Forward{walk, call.o, queries}, std::min(queries, kMaxBlocks), stream);
-    launch(KeyCache{Walk::of(call, {}), call.k_cache, keys}, std::min(keys, kMaxBlocks), stream);
+    const RecurrentKernel common = RecurrentKernel::of(call, call.g);
+    const std::int64_t queries = common.work_count(call.shape.HV);
+    const std::int64_t keys = call.k_cache.data ? common.work_count(call.shape.H) : 0;
+    launch(Forward{common, call.o, queries}, std::min(queries, kMaxBlocks), stream);
+    launch(KeyCache{RecurrentKernel::of(call, {}), call.k_cache, keys}, std::min(keys, kMaxBlocks),
+           stream);
     write_gate_cache(call, stream);
     finish_forward(call, stream, call.k_cache, call.g_cache);
   };
@@ -294,10 +299,11 @@ Launches forward(const Call& call, Arenas& /*arenas*/) {
 
 Launches backward(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
-  const Walk walk = Walk::of(call, call.g);
-  const std::int64_t tasks = walk.tasks(call.shape.HV);
-  const std::int64_t blocks = std::min<std::int64_t>(tasks, Walk::kBlocksPerSm * call.gpu.sms);
-  auto* const trails = workspace.take<Backward::Footprint>(blocks * call.shape.T * kWarp);
+  const RecurrentKernel common = RecurrentKernel::of(call, call.g);
+  const std::int64_t count = common.work_count(call.shape.HV);
+  const std::int64_t blocks =
+      std::min<std::int64_t>(count, RecurrentKernel::kBlocksPerSm * call.gpu.sms);
+  auto* const records = workspace.take<Backward::Record>(blocks * call.shape.T * kWarp);
   const AlignedCopy dk = AlignedCopy::in_float32(workspace, call.dk);
   const AlignedCopy dv = AlignedCopy::in_float32(workspace, call.dv);
   const AlignedCopy dw = AlignedCopy::in_float32(workspace, call.dw);
@@ -309,8 +315,8 @@ Launches backward(const Call& call, Arenas& arenas) {
       const Tokens& dense = sums->tensor();
       fill_with_zeros(dense.data, dense.batches * dense.batch_stride * sizeof(float), stream);
     }
-    launch(Backward{walk, call.d_o, call.dq, dk.tensor(), dv.tensor(), dw.tensor(), dbeta.tensor(),
-                    dg.tensor(), trails, tasks, call.options.deterministic},
+    launch(Backward{common, call.d_o, call.dq, dk.tensor(), dv.tensor(), dw.tensor(),
+                    dbeta.tensor(), dg.tensor(), records, count, call.options.deterministic},
            blocks, stream);
     for (const AlignedCopy* sums : {&dk, &dv, &dw, &dbeta, &dg}) sums->copy_out(stream);
     finish_backward(call, stream, call.dw, call.dbeta, call.dg);

@@ -12,7 +12,7 @@
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-/// In shared memory. It works on a state with a row for each feature.
+/// The centre c, in shared memory. It works on a state with a row for each feature.
 class Centre {
  public:
   static constexpr int kChunksBetweenMoves = 4;
@@ -30,14 +30,14 @@ class Centre {
     move_to_mean(S);
   }
 
-  /// Takes c out of the values of the chunk that was last added, whose keys' features are Y.
+  /// Subtracts u c' for the chunk that was last added, whose keys' features are Y.
   template <class T>
   CW_DEVICE void subtract(Carried& S, const FeatureTiles<T>& Y) const {
     const auto from_tile = [&](int p, Pair u) {
       subtract_outer(S.tiles[p], u, c_);
       S.sums[p] = S.sums[p] + S.unit * u;
     };
-    FeatureSums sums[2];  // They take turns, so that the tensor cores run on meanwhile.
+    FeatureSums sums[2];  // Double-buffered, so that one product runs while the other is read.
     sums[0].start(Y, 0);
     sums[1].start(Y, 1);
     const Pair first = sums[0].finish<1>(S.unit);
@@ -47,7 +47,8 @@ class Centre {
     from_tile(2, sums[0].finish(S.unit));
   }
 
-  /// The constant feature's row is the sum of v - c, and its u counts the tokens.
+  /// Moves c to the mean of the values so far. The constant feature's row of the state is the sum
+  /// of v - c, and its u counts the tokens.
   CW_DEVICE void move_to_mean(Carried& S) {
     constexpr int kTileOfConstant = kConstantSlot / kTile;
     sync_group();  // No warp still reads c or the last shift.

@@ -41,20 +41,20 @@ CW_DEVICE int state_row(int slot, int K) {
   return slot >= kLinearSlots && slot < kUsedSlots && i < K ? 1 + i : kSlots;
 }
 
-/// What a token's vector x gets from D, the gradient of its features.
+/// The result of the chain rule for a token's vector x. D is the gradient of its features.
 struct Chained {
-  float dx[kChunkedK] = {};  ///< Of the vector times its map's factor.
+  float dx[kChunkedK] = {};  ///< The gradient of the vector times its map's factor.
   float dot = 0;             ///< The features' dot product with D.
   float at_centre = 0;       ///< D's entry in kCentreSlot.
 };
 
 /// A token's vector, times its map's factor.
-struct Scaled {
+struct ScaledVector {
   float x[kChunkedK];
   FeatureMap map;
 
   template <class T>
-  CW_DEVICE Scaled(const SharedTile<T>& tile, int token, FeatureMap given) : map(given) {
+  CW_DEVICE ScaledVector(const SharedTile<T>& tile, int token, FeatureMap given) : map(given) {
 #pragma unroll
     for (int c = 0; c < kChunkedK / 8; ++c) read_piece<T>(piece(tile, token, c), &x[8 * c]);
 #pragma unroll
@@ -70,11 +70,11 @@ struct Scaled {
     return own;
   }
 
-  /// No feature is larger.
+  /// An upper bound on the magnitudes of the features.
   CW_DEVICE float bound() const {
-    float peak = 1;
-    unrolled<kChunkedK>([&](int i) { peak = std::fmax(peak, std::abs(x[i])); });
-    return peak * peak;
+    float max_abs = 1;
+    unrolled<kChunkedK>([&](int i) { max_abs = std::fmax(max_abs, std::abs(x[i])); });
+    return max_abs * max_abs;
   }
 
   template <class T>
@@ -88,7 +88,7 @@ struct Scaled {
     }
   }
 
-  /// Goes back through the features. Where T needs units, each slot of D has one. (B13)
+  /// The chain rule through the features. Where T needs units, each slot of D has one. (B13)
   template <class T>
   CW_DEVICE Chained chain(const FeatureTiles<T>& D, const Vector (&units)[kFeatureTiles],
                           int token) const {
@@ -129,21 +129,22 @@ struct Scaled {
   }
 };
 
-/// The unit of a chunk's key features. A product sums over them, so they all share one, and only
-/// other chunks read that sum. A thread has its `own` key, and looks at one of the other warp's.
+/// The unit of a chunk's key features. A product sums over the keys, so they all share one unit,
+/// and only other chunks read that sum. Two warps call this. Each thread has its `own` key and also
+/// reads one of the other warp's, so both warps find the same maximum without a barrier.
 template <class T, class Weight>
-CW_DEVICE float unit_of_keys(const Scaled& own, const SharedTile<T>& keys, int token,
+CW_DEVICE float unit_of_keys(const ScaledVector& own, const SharedTile<T>& keys, int token,
                              const Weight& weight) {
   if constexpr (kNeedsUnits<T>) {
     const int other = token ^ kWarp;
-    const float others = std::abs(weight(other)) * Scaled(keys, other, own.map).bound();
+    const float others = std::abs(weight(other)) * ScaledVector(keys, other, own.map).bound();
     return top_unit(max_of_lanes(std::fmax(std::abs(weight(token)) * own.bound(), others)));
   } else {
     return 1;
   }
 }
 
-/// x over a unit, which for bfloat16 is 1.
+/// x divided by a unit. bfloat16 has no units.
 template <class T>
 CW_DEVICE float in_unit(float x, float unit) {
   return kNeedsUnits<T> ? x * per(unit) : x;

@@ -1,14 +1,15 @@
-// Based's dq, and backwards, its dk, role by role. Call the vectors whose gradient is wanted x, and
-// the others y.
+// The roles of the kernel for Based's dq and, sweeping backwards, its dk. Call the vectors whose
+// gradient is wanted x, and the others y.
 //
-//                +--> featurizers -- Y --> carrier -- gradient of x's features --+
-//     producer ----+                                                               +--> chainers
-//                +--> scorer ------------- the rest of dx -----------------------+
+//                 +--> featurizers -- Y --> carrier -- gradient of x's features --+
+//     producer ---+                                                               +--> chainers
+//                 +--> scorer ------------- the rest of dx -----------------------+
 //
-// The carrier holds the state with a row for each feature, because here the product that reads it
-// sums over its columns. One warp has the extra column, and hands it to the scorer. The chainers
-// add the two parts of dx, and leave it in x's place for the producer. For dq the state is centred
-// (centre.cuh). The labels are those of docs/based.md.
+// Y is the features of y. The carrier holds the state with a row for each feature, because here the
+// product that reads it sums over its columns. One warp has the extra column, and passes it to the
+// scorer. The chainers are the epilogue: they apply the chain rule, add the two parts of dx, and
+// overwrite x with it for the producer to store. For dq the state is centred (centre.cuh). The
+// labels are those of docs/based.md.
 #pragma once
 
 #include "cuda/based/chunked/centre.cuh"
@@ -29,25 +30,26 @@ struct GradientMemory {
   struct Stage {
     SharedTile<T> x[1];  ///< dx overwrites it.
     SharedTile<T> y[1];
-    SharedTile<T> given[1];  ///< x's tokens' side of the product N V'.
-    SharedTile<T> value[1];  ///< y's tokens' side.
+    SharedTile<T>
+        given[1];  ///< The factor of N V' that belongs to x's tokens: dO for dq, v for dk.
+    SharedTile<T> value[1];  ///< The other factor, which belongs to y's tokens.
   };
 
   struct Extras {
-    Vector value;        ///< Its extra column, which goes into the moments.
-    Vector weights, dz;  ///< Of the later tokens. Only a head's first slice counts dz.
-    Vector callers_dz;   ///< Likewise, for dq.
-    Vector given_units;  ///< In float16: those of the tokens of d_features.
+    Vector value;        ///< The extra column of Stage::value, which goes into the moments.
+    Vector weights, dz;  ///< 1 / z and dz of the queries. Only a head's first slice counts dz.
+    Vector callers_dz;   ///< The caller's dz, for dq. Only the first slice counts it.
+    Vector given_units;  ///< In float16: the unit of each token's row of d_features.
   };
 
   using PerChannel = float[kChunkedK][kTile + 4];  ///< A vector for each token, transposed.
 
-  /// What goes with d_features.
+  /// What the chainers need besides d_features.
   struct Results {
-    Vector units[kFeatureTiles];  ///< In float16: those of its slots.
-    PerChannel dx;                ///< The scorer's part.
-    PerChannel slope;             ///< For dq: the gradient of the state's share of z,
-    Vector z, dO_dot_O;           ///< and the chunk's own shares of z and of dO'(z o).
+    Vector units[kFeatureTiles];  ///< In float16: the unit of each slot of d_features.
+    PerChannel dx;                ///< The scorer's part of dx.
+    PerChannel slope;             ///< For dq: the gradient of the state's share of z.
+    Vector z, dO_dot_O;           ///< For dq: the chunk's own shares of z and of dO'(z o).
   };
 
   Stage stages[kStages];
@@ -82,7 +84,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     return memory.Y_units[memory.feature_pipeline.slot(step)];
   }
 
-  /// Without the division by z nothing cancels.
+  /// Whether the state is centred. Without the division by z nothing cancels.
   CW_DEVICE bool centres() const { return !kBackwards && sweep.normalize; }
 
   /// The first warpgroup does this before any other work.
@@ -111,7 +113,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     memory.input_pipeline.wait_full(step);
     if constexpr (kNeedsUnits<T>) extras_at(step).given_units[token] = given_unit(step, token);
     memory.feature_pipeline.wait_free(step);
-    const Scaled y(in.y[0], token, sweep.key_map);
+    const ScaledVector y(in.y[0], token, sweep.key_map);
     const float unit = unit_of_keys(y, in.y[0], token, weight);
     y.write_features(Y, token, in_unit<T>(weight(token), unit));
     if (kNeedsUnits<T> && token == 0) Y_unit_at(step) = unit;
@@ -119,8 +121,8 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     memory.feature_pipeline.fill(step);
   }
 
-  /// The sum of the magnitudes in a token's row of `given` is under this unit. Its product with a
-  /// row of the state's copy therefore fits where that row does.
+  /// A unit that exceeds the sum of the magnitudes in a token's row of `given`. Divided by it, that
+  /// row's product with a row of the state's copy stays within float16's range.
   CW_DEVICE float given_unit(int step, int token) const {
     float sum = 0;
     unrolled<kTile / 8>([&](int c) {
@@ -131,7 +133,8 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     return unit_of(2 * sum);
   }
 
-  /// Two sums take turns, so that the tensor cores run on while one is stored.
+  /// Reads the features' gradients from the state, and adds the chunk to it. D is double-buffered,
+  /// so that one product runs while the other is stored.
   CW_DEVICE void carry(int step, Carried& S) const {
     const auto& in = stage_at(step);
     auto& d_features = memory.d_features[memory.result_pipeline.slot(step)];
@@ -143,7 +146,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
       units[p] = S.unit * copy.units;
       multiply(D[p % 2], copy.rounded, transposed(in.given[0]));
     };
-    const auto hand_on = [&](int p) {
+    const auto store_gradients = [&](int p) {
       if constexpr (kNeedsUnits<T>) store_own_rows(results_at(step).units[p], units[p]);
       store(transposed(d_features[p]), narrow<T>(make_tile([&](int i) {
               return in_unit<T>(D[p % 2].x[i], extras_at(step).given_units.at_column(i));
@@ -154,18 +157,18 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     read(0);  // (B11), (B12)
     read(1);
     memory.result_pipeline.wait_free(step);
-    if constexpr (kNeedsUnits<T>) memory.feature_pipeline.wait_full(step);  // It brings the units.
+    if constexpr (kNeedsUnits<T>) memory.feature_pipeline.wait_full(step);  // For given_units.
     wait_for<1>(D[0]);
-    hand_on(0);
+    store_gradients(0);
     read(2);
     wait_for<1>(D[1]);
-    hand_on(1);
+    store_gradients(1);
     memory.feature_pipeline.wait_full(step);
     if constexpr (kNeedsUnits<T>) S.change_unit(Y_unit_at(step));
     unrolled<kFeatureTiles>(
         [&](int p) { multiply_add(S.tiles[p], transposed(Y[p]), in.value[0]); });  // (B7)
     wait_for<kFeatureTiles>(D[0]);
-    hand_on(2);
+    store_gradients(2);
     memory.result_pipeline.fill(step);
     wait_for(S.tiles);
     memory.input_pipeline.release(step);
@@ -233,7 +236,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     memory.input_pipeline.wait_full(step);
     memory.result_pipeline.wait_full(step);
     const Chained chained =
-        Scaled(x, token, sweep.query_map)
+        ScaledVector(x, token, sweep.query_map)
             .chain(memory.d_features[memory.result_pipeline.slot(step)], results.units, token);
     const float unit = kNeedsUnits<T> ? extras.given_units[token] : 1.0f;
     const float weight = kBackwards ? 1.0f : extras.weights[token];
@@ -262,7 +265,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     sweep.key.load(in.y, rows, work.head, 0, full);
     sweep.given.map.load(in.given, rows, work.head, work.slice, full);
     sweep.value.map.load(in.value, rows, work.head, work.slice, full);
-    wait_for_stores();  // dx has left x's place.
+    wait_for_stores();  // The store of the last dx has finished reading this tile.
     sweep.query.load(in.x, rows, work.head, 0, full);
     memory.input_pipeline.fill(step);
   }
@@ -276,7 +279,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     Pair value, weights, dz, callers_dz;
   };
 
-  /// One warp calls these two.
+  /// One warp reads a chunk's per-token numbers from global memory, and later calls write_extras().
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(work, step);
     const auto later = (kBackwards ? sweep.value : sweep.given).read_both(rows, work.head);

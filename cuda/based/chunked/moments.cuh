@@ -17,15 +17,16 @@
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-/// The moments before a chunk, in shared memory, as each lane of a reading warp wants them.
+/// The moments before a chunk, in shared memory, laid out for the lanes of the warps that read
+/// them.
 template <class T>
 struct SharedMoments {
-  alignas(16) Block16<T> M[kWarp];  ///< A right factor.
+  alignas(16) Block16<T> M[kWarp];  ///< As the right operand of mma.sync.
   Quad m[4];
-  float c[4];  ///< In parts.
+  float c[4];  ///< Four partial sums.
   float M_unit;
 
-  /// For this warp's 16 vectors x: the gradient of z, at `part` of the way from 0 to each.
+  /// The gradient of z at `part` times x, for each of this warp's 16 vectors x.
   CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor, float part = 1) const {
     const Quad own_m = m[lane() % 4];
     const float M_factor = part * factor * (kNeedsUnits<T> ? M_unit : 1.0f);
@@ -35,7 +36,7 @@ struct SharedMoments {
     return slope;
   }
 
-  /// This lane's terms of z, for each of its two rows. Four lanes' add up to z. (B6)
+  /// This lane's partial sum of z, for each of its two rows. Four lanes share a row. (B6)
   CW_DEVICE Pair terms_of_z(const Block16<T>& x, float factor) const {
     const BlockSum slope = slope_at(x, factor, 0.5f);
     float terms[] = {c[lane() % 4], c[lane() % 4]};
@@ -53,8 +54,8 @@ CW_DEVICE Block16<T> own_vectors(const SharedTile<T> (&x)[1]) {
   return Block16<T>::template load<false>(x, warp_in_group(), 0);
 }
 
-/// One warp carries them. y comes as it is, and the sweep's map scales it. c and m are sums over
-/// tokens, of which each of four neighbouring lanes holds a part.
+/// The running moments, in the registers of one warp. y is loaded unscaled, and the sweep's map
+/// scales it. c and m are sums over tokens, of which each of four neighbouring lanes holds a part.
 template <class T>
 class Moments {
  public:
@@ -80,7 +81,7 @@ class Moments {
     });
   }
 
-  /// Forwards w is 1, or 0 where y is 0 too, so w y is y. (B7)
+  /// Adds a chunk. Forwards, w is 1, or 0 in padding where y is 0 too, so w y is y. (B7)
   template <bool kBackwards>
   CW_DEVICE void add(const SharedTile<T> (&y)[1], const Vector& w) {
     Block y_t[4];
@@ -137,12 +138,12 @@ class Moments {
   template <int kCount, class Function>
   CW_DEVICE static float unit_in_warp(const Function& pair) {
     if constexpr (kNeedsUnits<T>) {
-      Pair peaks{};
+      Pair max_abs{};
       unrolled<kCount>([&](int i) {
         const Pair two = pair(i);
-        peaks = max_of(peaks, {std::abs(two.first), std::abs(two.second)});
+        max_abs = max_of(max_abs, {std::abs(two.first), std::abs(two.second)});
       });
-      return top_unit(max_of_lanes(std::fmax(peaks.first, peaks.second)));
+      return top_unit(max_of_lanes(std::fmax(max_abs.first, max_abs.second)));
     } else {
       return 1;
     }

@@ -1,4 +1,4 @@
-// What either tensor-core form's backward pass knows once it is back through the division by z.
+// The first stage of both tensor-core forms' backward passes: back through the division by z.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ struct Numerator {
   /// write `weights`, and `parts` heads of `dz_parts` for each of dz's.
   Numerator(const Call& call, std::int64_t parts, Arena& workspace);
 
-  /// Leaves their sum in dz.
+  /// Sums `dz_parts` into `dz`.
   void add_parts(void* stream) const;
 };
 

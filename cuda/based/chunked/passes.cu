@@ -26,7 +26,7 @@ Driver driver_for(const Call& call, Arena& workspace) {
 }
 
 Sweep sweep_of(const Driver& driver, const Call& call, const Ends& ends, const AlignedCopy& query,
-               const AlignedCopy& key, const Extended& value) {
+               const AlignedCopy& key, const ExtendedValues& value) {
   const FeatureMap queries = FeatureMap::of_queries(call);
   const FeatureMap keys = FeatureMap::of_keys();
   return {driver.sweep(kBlock, kUsedSlots, call.shape.V, ends),
@@ -42,7 +42,8 @@ Sweep sweep_of(const Driver& driver, const Call& call, const Ends& ends, const A
 
 Sweep forward_sweep(const Driver& driver, const Call& call, const AlignedVectors& aligned,
                     const Ends& ends) {
-  return sweep_of(driver, call, ends, aligned.q, aligned.k, {aligned.v.map(), {}, 1});
+  return sweep_of(driver, call, ends, aligned.q, aligned.k,
+                  {aligned.v.map(), /*extra=*/{}, /*otherwise=*/1});
 }
 
 Launches chunked_forward(const Call& call, Arenas& arenas) {
@@ -71,7 +72,7 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
   const Driver backward_driver = driver_for(call, arenas.workspace);
 
   return [=](void* stream) {
-    const Extended N{aligned.d_o.map(), numerator.dz, 0, numerator.weights};
+    const ExtendedValues N{aligned.d_o.map(), numerator.dz, /*otherwise=*/0, numerator.weights};
     const Sweep forwards = forward_sweep(forward_driver, call, aligned, {call.h0, {}});
     const Sweep backwards = sweep_of(backward_driver, call, {call.dht, call.dh0, /*backward=*/true},
                                      aligned.k, aligned.q, N);
@@ -79,7 +80,7 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     Driver::link(ValueSweep{forwards, call.use_norm ? Finds::exact_summary : Finds::outputs},
                  stream);
     if (call.use_norm) {  // (B8)
-      const Extended given{N.map, call.dz, 0};
+      const ExtendedValues given{N.map, call.dz, /*otherwise=*/0};
       launch_sweep(ValueSweep{forwards,
                               Finds::numerator,
                               {},
@@ -121,7 +122,7 @@ Launches parallel_forward(const Call& call, Arenas& arenas) {
   return [=](void* stream) {
     aligned.copy_in(stream);
     ParallelSum sum = parallel_sum(call, Weight::taylor, aligned.q, aligned.k, aligned.v.tensor(),
-                                   aligned.o.tensor(), false);
+                                   aligned.o.tensor(), /*backwards=*/false);
     sum.normalize = call.use_norm;
     sum.z = call.z;
     launch_parallel(sum, stream);  // (B1)
@@ -132,13 +133,14 @@ Launches parallel_forward(const Call& call, Arenas& arenas) {
 Launches parallel_backward(const Call& call, Arenas& arenas) {
   linear::check_parallel_blocks(call);
   const auto aligned = AlignedVectors::backward(arenas.workspace, call);
-  const Numerator numerator(call, 1, arenas.workspace);
+  const Numerator numerator(call, /*parts=*/1, arenas.workspace);
 
   return [=](void* stream) {
     const Tokens& d_o = aligned.d_o.tensor();
     aligned.copy_in(stream);
     if (call.use_norm) {
-      ParallelSum sum = parallel_sum(call, Weight::numerator, aligned.q, aligned.k, {}, {}, false);
+      ParallelSum sum =
+          parallel_sum(call, Weight::numerator, aligned.q, aligned.k, {}, {}, /*backwards=*/false);
       sum.left = d_o;
       sum.right = aligned.v.tensor();
       sum.weights = numerator.weights;
@@ -147,11 +149,11 @@ Launches parallel_backward(const Call& call, Arenas& arenas) {
       launch_parallel(sum, stream);  // (B8)
     }
     ParallelSum dq = parallel_sum(call, Weight::slope, aligned.q, aligned.k, aligned.k.tensor(),
-                                  aligned.dq.tensor(), false);
+                                  aligned.dq.tensor(), /*backwards=*/false);
     ParallelSum dk = parallel_sum(call, Weight::slope, aligned.k, aligned.q, aligned.q.tensor(),
-                                  aligned.dk.tensor(), true);
-    ParallelSum dv =
-        parallel_sum(call, Weight::taylor, aligned.k, aligned.q, d_o, aligned.dv.tensor(), true);
+                                  aligned.dk.tensor(), /*backwards=*/true);
+    ParallelSum dv = parallel_sum(call, Weight::taylor, aligned.k, aligned.q, d_o,
+                                  aligned.dv.tensor(), /*backwards=*/true);
     dq.left = dk.right = d_o;
     dq.right = dk.left = aligned.v.tensor();
     dq.weights = dk.weights = dv.weights = numerator.weights;

@@ -11,9 +11,9 @@ namespace chunkwise::kernels::based::CW_RUNG {
 /// A number for each of a thread's rows, in tiles that have a row for each feature.
 using PerFeature = Pair[kFeatureTiles];
 
-/// Each feature's sum over a chunk's keys. That is the chunk's share of the state's extra column,
-/// but unlike the moments, of the very same rounded features as the other columns. So where all
-/// values are c, those columns are c times this, to float32's precision.
+/// Each feature's sum over a chunk's keys: the chunk's share of the state's extra column. Unlike
+/// the moments, it sums the same rounded features as the other columns do. So if all values are c,
+/// those columns are c times this one, to float32's precision.
 class FeatureSums {
  public:
   /// For the features in tile p. The constant feature serves as a column of ones.
@@ -22,7 +22,7 @@ class FeatureSums {
     multiply(products_, transposed(features[p]), features[kConstantSlot / kTile]);
   }
 
-  /// The sums for this thread's rows, in the features' `unit`, as wait_for<kRunning>() has them.
+  /// Waits with wait_for<kRunning>(), and returns the sums of this thread's rows, times `unit`.
   template <int kRunning = 0>
   CW_DEVICE Pair finish(float unit) {
     constexpr int kElement = kConstantSlot % kTile / 8 * 4;  // In the first of a row's four lanes.
@@ -42,7 +42,7 @@ struct Carried {
   float unit = 1;     ///< Of `tiles`. It is that of the features that were last added.
   PerFeature sums{};  ///< The extra column from FeatureSums, in a sweep that has them.
 
-  /// Exact, and seldom any work: most chunks have the unit of the one before.
+  /// Rescales the tiles, exactly. Most chunks have the unit of the one before, and skip it.
   CW_DEVICE void change_unit(float next) {
     if (next == unit) return;
     const float factor = unit * per(next);

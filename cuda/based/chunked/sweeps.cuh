@@ -1,5 +1,6 @@
-// What Based's two chunked kernels are told. Both are linear attention on features that they build
-// in shared memory, with values that have one more column, `extra`. A block takes 64 of the others.
+// The arguments of Based's two chunked kernels. Both are linear attention on features that they
+// build in shared memory, with values that have one more column, `extra`. A block takes 64 of the
+// other columns.
 //
 //     kernel      for        query   key   value, extra   direction   given
 //     values      o, z       q       k     v, 1           forwards
@@ -20,7 +21,7 @@
 namespace chunkwise::kernels::based::CW_RUNG {
 
 /// Values with their extra column. Each row of `map` counts times its token's weight.
-struct Extended {
+struct ExtendedValues {
   TileLoader map;
   Tokens extra;
   float otherwise;   ///< The extra column, if that tensor is absent.
@@ -34,7 +35,8 @@ struct Extended {
     Pair extra, weights;
   };
 
-  /// A load takes about as long as a chunk, so no branch may come between the two.
+  /// Issues both loads together. Each takes about as long as a chunk, and a branch between them
+  /// would make the second wait for the first.
   CW_DEVICE Both read_both(const ChunkRows& rows, int head) const {
     if (weights.data) return {read_scalars(extra, rows, head), read_scalars(weights, rows, head)};
     return {read_extra(rows, head), read_scalars_or({}, 1, rows, head)};
@@ -43,7 +45,7 @@ struct Extended {
 
 struct Sweep : CommonSweep {
   TileLoader query, key;
-  Extended value;
+  ExtendedValues value;
   FeatureMap query_map, key_map;
   int K, V;
   float scale;
@@ -62,8 +64,9 @@ CW_DEVICE Accumulator causal(const Accumulator& scores) {
   return kBackwards ? upper(scores) : lower(scores);
 }
 
-/// The table's first three rows. The first and the last also summarize their own segments, and
-/// `exact_summary` does only that, for the Numerator and for dq.
+/// What the values kernel computes: the first three rows of the table above. `outputs` and `dv`
+/// also summarize the segments of a split sequence. `exact_summary` only summarizes, for the
+/// Numerator and for dq.
 enum class Finds : std::uint8_t { outputs, numerator, dv, exact_summary };
 
 struct ValueSweep : Sweep {
@@ -72,17 +75,17 @@ struct ValueSweep : Sweep {
   Tokens z{};              ///< Where to write z, if anywhere; or the Numerator's weights.
   bool normalize = false;  ///< Whether to divide by z.
 
-  Extended given{};   ///< For the Numerator,
-  Tokens dz_parts{};  ///< with a head for each block: head * slices + slice.
+  ExtendedValues given{};  ///< For the Numerator: dO and the caller's dz.
+  Tokens dz_parts{};       ///< For the Numerator. Its head is head * slices + slice.
 };
 
-/// It reads the states in `carries`, and writes none.
+/// The gradients kernel reads the states in `carries`, and writes none.
 struct GradientSweep : Sweep {
-  Extended given;
+  ExtendedValues given;
   TileLoader out;  ///< With a head for each block: head * slices + slice.
 
-  bool normalize = false;  ///< For dq: whether o was divided by z,
-  Tokens callers_dz{};     ///< and the part of `given.extra` that is not owed to that.
+  bool normalize = false;  ///< For dq: whether o was divided by z.
+  Tokens callers_dz{};     ///< For dq: the part of `given.extra` that the caller passed.
 };
 
 void launch_sweep(const ValueSweep& sweep, void* stream);

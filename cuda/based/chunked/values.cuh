@@ -1,4 +1,4 @@
-// Based's outputs, its Numerator, and backwards, its dv, role by role.
+// The roles of the kernel for Based's outputs, its Numerator and, sweeping backwards, its dv.
 //
 //     producer -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> producer
 //
@@ -28,7 +28,7 @@ struct ValueMemory {
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O overwrites it. Or dO follows it.
+    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O overwrites V. For the Numerator, dO is second.
 
     CW_DEVICE auto& dO() { return V[1]; }
   };
@@ -43,10 +43,10 @@ struct ValueMemory {
     SharedTile<T> P;
   };
 
-  /// What goes with the Features. Only float16 has the units: one for each query's row of Q and of
-  /// P, so that no query can cost another its digits, and one for all of K.
-  struct Numbers {
-    Vector factors;  ///< What makes O the output: 1 / z if it is normalized, times P's unit.
+  /// The row statistics of the Features. Only float16 has units: one for each query's row of Q and
+  /// of P, so that no query can cost another its digits, and one for all of K.
+  struct RowStats {
+    Vector factors;  ///< The epilogue's factors: 1 / z if o is normalized, times P's unit.
     Vector Q_units, P_units;
     float K_unit;
     Vector dO_dot_O[4];            ///< For the Numerator: each warp's share.
@@ -55,7 +55,7 @@ struct ValueMemory {
 
   Stage stages[kStages];
   Features features[kFeatureSlots];
-  Numbers numbers[kFeatureSlots];
+  RowStats stats[kFeatureSlots];
   Extras extras[kStages];
   SharedMoments<T> moments[kStages];
   std::int16_t state_rows[kSlots];
@@ -81,11 +81,11 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
   CW_DEVICE auto& features_at(int step) const {
     return memory.features[memory.feature_pipeline.slot(step)];
   }
-  CW_DEVICE auto& numbers_at(int step) const {
-    return memory.numbers[memory.feature_pipeline.slot(step)];
+  CW_DEVICE auto& stats_at(int step) const {
+    return memory.stats[memory.feature_pipeline.slot(step)];
   }
   CW_DEVICE float K_unit_at(int step) const {
-    return kNeedsUnits<T> ? numbers_at(step).K_unit : 1.0f;
+    return kNeedsUnits<T> ? stats_at(step).K_unit : 1.0f;
   }
   CW_DEVICE auto& extras_at(int step) const { return memory.extras[slot(step)]; }
 
@@ -118,9 +118,9 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     memory.feature_pipeline.wait_free(step);
     store(features_at(step).P, P.rounded);
     if (has_factors()) {
-      store_own_rows(numbers_at(step).factors, normalizes() ? P.units * divisors : P.units);
+      store_own_rows(stats_at(step).factors, normalizes() ? P.units * divisors : P.units);
     }
-    if constexpr (kNeedsUnits<T>) store_own_rows(numbers_at(step).P_units, P.units);
+    if constexpr (kNeedsUnits<T>) store_own_rows(stats_at(step).P_units, P.units);
     featurize(step);
     if (kFinds != Finds::outputs || !sweep.z.data || work.slice > 0) return;
     const ChunkRows rows = sweep.rows_at(work, step);
@@ -136,8 +136,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     const auto& in = stage_at(step);
     auto& features = features_at(step);
     if (!(is_query && summarizes())) {
-      const Scaled x(is_query ? in.q[0] : in.k[0], token,
-                     is_query ? sweep.query_map : sweep.key_map);
+      const ScaledVector x(is_query ? in.q[0] : in.k[0], token,
+                           is_query ? sweep.query_map : sweep.key_map);
       const float unit = kNeedsUnits<T> ? choose_unit(step, x, token, is_query) : 1.0f;
       x.write_features(is_query ? features.Q : features.K, token,
                        in_unit<T>(is_query ? 1.0f : weight_of(step, token), unit));
@@ -151,29 +151,29 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     return kBackwards ? extras_at(step).weights[key] : 1.0f;
   }
 
-  /// Of a token's features. It also tells the carrier.
-  CW_DEVICE float choose_unit(int step, const Scaled& x, int token, bool is_query) const {
-    auto& numbers = numbers_at(step);
-    if (is_query) return numbers.Q_units[token] = top_unit(x.bound());
+  /// Returns the unit of a token's features, and stores it for the carrier.
+  CW_DEVICE float choose_unit(int step, const ScaledVector& x, int token, bool is_query) const {
+    auto& stats = stats_at(step);
+    if (is_query) return stats.Q_units[token] = top_unit(x.bound());
     const float unit =
         unit_of_keys(x, stage_at(step).k[0], token, [&](int key) { return weight_of(step, key); });
-    if (token == 0) numbers.K_unit = unit;
+    if (token == 0) stats.K_unit = unit;
     return unit;
   }
 
   CW_DEVICE void sum_features(int step) const {
-    auto& numbers = numbers_at(step);
+    auto& stats = stats_at(step);
     sync_group();  // K is complete.
 #pragma unroll 1   // A scorer has registers for only one product at a time.
     for (int p = 0; p < kFeatureTiles; ++p) {
       FeatureSums sums;
       sums.start(features_at(step).K, p);
-      store_own_rows(numbers.K_sums[p], sums.finish(K_unit_at(step)));
+      store_own_rows(stats.K_sums[p], sums.finish(K_unit_at(step)));
     }
   }
 
-  /// Only a sweep forwards has a z, and there the extra values are 1. It sums P as it is rounded,
-  /// so that a token's weights add up to 1. (B6)
+  /// z for this thread's two rows. Only a forward sweep has one, and there the extra values are 1.
+  /// It sums P after rounding, so that a token's weights add up to 1. (B6)
   CW_DEVICE Pair find_z(int step, const RowsInUnits<T>& P) const {
     const Pair earlier =
         moments_at(step).terms_of_z(own_vectors(stage_at(step).q), sweep.query_map.factor);
@@ -199,7 +199,7 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
       if constexpr (kDivides) {
         write_numerator(step, O);
       } else {
-        store(transposed(values), narrow<T>(has_factors() ? O * numbers_at(step).factors : O));
+        store(transposed(values), narrow<T>(has_factors() ? O * stats_at(step).factors : O));
         fence_async();
       }
       wait_for(S.tiles);
@@ -215,20 +215,21 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     const auto read_state = [&](bool add, const auto& copy) {
       multiply(O, copy(S.tiles[0]), transposed(features.Q[0]), add);
       multiply_add(O, copy(S.tiles[1]), transposed(features.Q[1]));
-      multiply<kUsedSlots % kTile>(O, copy(S.tiles[2]), transposed(features.Q[2]), true);
+      multiply<kUsedSlots % kTile>(O, copy(S.tiles[2]), transposed(features.Q[2]), /*add=*/true);
     };
     if constexpr (kNeedsUnits<T>) {
-      const auto& numbers = numbers_at(step);
+      const auto& stats = stats_at(step);
       const Pair units = top_units_of_rows(S.tiles);  // One for each of the values' channels.
-      read_state(false, [&](const Accumulator& tile) { return narrow<T>(per(units) * tile); });
+      read_state(/*add=*/false,
+                 [&](const Accumulator& tile) { return narrow<T>(per(units) * tile); });
       wait_for(O);
       O = (S.unit * units) * O * make_tile([&](int i) {
-            return numbers.Q_units.at_column(i) * per(numbers.P_units.at_column(i));
+            return stats.Q_units.at_column(i) * per(stats.P_units.at_column(i));
           });
       multiply_add(O, V, transposed(features.P));
     } else {
       multiply(O, V, transposed(features.P));
-      read_state(true, [](const Accumulator& tile) { return narrow<T>(tile); });
+      read_state(/*add=*/true, [](const Accumulator& tile) { return narrow<T>(tile); });
     }
   }
 
@@ -246,7 +247,7 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
       const float unit = K_unit_at(step);
       unrolled<kFeatureTiles>([&](int p) {
         S.tiles[p] = S.tiles[p] + unit * product(V, features_at(step).K[p]);
-        S.sums[p] = S.sums[p] + unit * own_rows(numbers_at(step).K_sums[p]);
+        S.sums[p] = S.sums[p] + unit * own_rows(stats_at(step).K_sums[p]);
       });
     } else {
       start_adding(step, V, S);
@@ -256,15 +257,15 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
 
   /// 1 / z, and this slice's part of dz_total: the caller's dz, less dO'o / z. (B8)
   CW_DEVICE void write_numerator(int step, const Accumulator& O) const {
-    auto& dO_dot_O = numbers_at(step).dO_dot_O;
+    auto& dO_dot_O = stats_at(step).dO_dot_O;
     const Accumulator dO = widen(load(transposed(stage_at(step).dO()[0])));
     dO_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(dO * O);
     sync_group();  // The sums are complete.
     if (warp_in_group() != step % 4) return;
     const ChunkRows rows = sweep.rows_at(work, step);
-    const Pair factors = numbers_at(step).factors.pairs[lane()];
+    const Pair factors = stats_at(step).factors.pairs[lane()];
     const Pair divisors =
-        kNeedsUnits<T> ? factors * per(numbers_at(step).P_units.pairs[lane()]) : factors;
+        kNeedsUnits<T> ? factors * per(stats_at(step).P_units.pairs[lane()]) : factors;
     write_scalars(sweep.dz_parts, rows, work.head * sweep.slices + work.slice,
                   extras_at(step).dz.pairs[lane()] - sum_vectors(dO_dot_O) * factors * divisors);
     if (work.slice == 0) write_scalars(sweep.z, rows, work.head, divisors);
@@ -313,7 +314,7 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     auto&& full = memory.input_pipeline.full_barrier(step);
     sweep.key.load(in.k, rows, work.head, 0, full);
     if (!summarizes()) sweep.query.load(in.q, rows, work.head, 0, full);
-    wait_for_stores();  // O has left.
+    wait_for_stores();  // The store of the last O has finished reading this tile.
     if constexpr (kDivides) sweep.given.map.load(in.dO(), rows, work.head, work.slice, full);
     sweep.value.map.load(in.V[0], rows, work.head, work.slice, full);
     memory.input_pipeline.fill(step);
@@ -328,7 +329,7 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     Pair value, weights, dz;
   };
 
-  /// One warp calls these two.
+  /// One warp reads a chunk's per-token numbers from global memory, and later calls write_extras().
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(work, step);
     if constexpr (kBackwards) {

@@ -1,4 +1,4 @@
-// Based's two kernels, with their roles side by side.
+// Based's two kernels on Hopper. They are warp-specialized: each role has warps of its own.
 #include <type_traits>
 
 #include "cuda/based/chunked/gradients.cuh"
@@ -8,9 +8,10 @@
 namespace chunkwise::kernels::based::hopper {
 namespace {
 
-/// A fourth tile leaves room for only three stages, so the next chunks wait in the L2 cache.
+/// The Numerator's stages have a fourth tile, so only three fit. Its producer makes up for that by
+/// prefetching later chunks into the L2 cache.
 template <class T>
-struct DividingRoles : ValueRoles<T, Finds::numerator> {
+struct PrefetchingRoles : ValueRoles<T, Finds::numerator> {
   CW_DEVICE void load_stage(int step) const {
     constexpr int kAhead = 2;
     ValueRoles<T, Finds::numerator>::load_stage(step);
@@ -19,14 +20,14 @@ struct DividingRoles : ValueRoles<T, Finds::numerator> {
     const ChunkRows rows = sweep.rows_at(this->work, step + kAhead);
     const Work& work = this->work;
     for (const TileLoader* map : {&sweep.query, &sweep.key}) map->prefetch<1>(rows, work.head, 0);
-    for (const Extended* values : {&sweep.value, &sweep.given}) {
+    for (const ExtendedValues* values : {&sweep.value, &sweep.given}) {
       values->map.prefetch<1>(rows, work.head, work.slice);
     }
   }
 };
 
-/// The last warpgroup: a warp that copies, one with the moments, and two that take turns at reading
-/// the extra columns, which takes about as long as a chunk.
+/// The producer warpgroup. Warp 0 issues the TMA copies, and warp 1 holds the moments. Warps 2 and
+/// 3 read the extra columns of alternate chunks, since such a read takes about as long as a chunk.
 template <class T, int kStages, class Roles>
 CW_DEVICE void produce(BarrierPipeline<kStages>& pipeline, const Roles& roles) {
   const int warp = warp_role();
@@ -35,17 +36,17 @@ CW_DEVICE void produce(BarrierPipeline<kStages>& pipeline, const Roles& roles) {
     if (elect_one()) producer_loop(pipeline, steps, roles);
   } else if (warp == 1) {
     Moments<T> moments(roles.sweep, roles.sweep.first_state(roles.work));
-    const auto hand_on = [&](int step) {
+    const auto publish = [&](int step) {
       pipeline.wait_free(step);
       moments.publish(roles.moments_at(step));
       pipeline.fill(step);
     };
-    hand_on(0);
+    publish(0);
     for (int step = 0; step < steps; ++step) {
       pipeline.wait_full(step);
       roles.add_to(moments, step);
-      hand_on(step + 1);
-      pipeline.release(step);  // All that it loaded has gone into what it handed on.
+      publish(step + 1);
+      pipeline.release(step);  // publish() used all its loads, so they are complete.
     }
     moments.store(roles.last_moments());
   } else {
@@ -91,7 +92,7 @@ struct Values : ValueRoles<T, kFinds> {
   }
 
   CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
-    using Loads = std::conditional_t<kFinds == Finds::numerator, DividingRoles<T>, Base>;
+    using Loads = std::conditional_t<kFinds == Finds::numerator, PrefetchingRoles<T>, Base>;
     produce<T>(this->memory.input_pipeline, Loads{static_cast<const Base&>(*this)});
   }
 };

@@ -1,4 +1,4 @@
-// Based's two kernels, with their roles in turn.
+// Based's two kernels on the portable rung. One warpgroup plays the roles in turn.
 #include "cuda/based/chunked/gradients.cuh"
 #include "cuda/based/chunked/values.cuh"
 #include "cuda/sweep/portable/block.cuh"

@@ -60,7 +60,7 @@ class FloatTiles {
   }
 
   Tokens tensor_;
-  bool paired_;  ///< Whether neighbours can move together.
+  bool paired_;  ///< Whether two neighbouring floats can move in one 8-byte access.
 };
 
 }  // namespace chunkwise::kernels::path::CW_RUNG

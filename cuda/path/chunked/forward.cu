@@ -1,129 +1,135 @@
-// The forward pass's attention. On a leg it is plain FlashAttention (Dao and others, 2022 and
-// 2024), and between legs the queries are multiplied by a matrix.
+// The forward attention kernel. Within a step of the route it is plain FlashAttention (Dao and
+// others, 2022 and 2024). Between steps, the queries are multiplied by a matrix.
 #include <cmath>
 
+#include "cuda/path/chunked/attention.cuh"
 #include "cuda/path/chunked/floats.cuh"
 #include "cuda/path/chunked/logits.cuh"
-#include "cuda/path/chunked/walk.cuh"
 #include "cuda/tile/launch.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 namespace {
 
-/// The running softmax of a thread's two rows. (P3)
-class Softmax {
+/// The online softmax of a thread's two rows. (P3)
+class OnlineSoftmax {
  public:
-  /// Takes in the logits S, and leaves their weights there.
-  CW_DEVICE void absorb(Accumulator& S) {
-    const Pair peak = max_of(peak_, row_maxima(S));
-    fade_ = {fast_exp2(peak_.first - peak.first), fast_exp2(peak_.second - peak.second)};
-    peak_ = peak;
-    sum_ = fade_ * sum_;
-    S = S - peak;
+  /// Updates the row maxima and sums, and replaces the logits S by their unnormalized weights.
+  CW_DEVICE void update(Accumulator& S) {
+    const Pair row_max = max_of(row_max_, row_maxima(S));
+    rescale_ = {fast_exp2(row_max_.first - row_max.first),
+                fast_exp2(row_max_.second - row_max.second)};
+    row_max_ = row_max;
+    sum_ = rescale_ * sum_;
+    S = S - row_max;
     for_each_element([&](int i) {
       S.x[i] = fast_exp2(S.x[i]);
       (i / 2 % 2 == 0 ? sum_.first : sum_.second) += S.x[i];
     });
   }
 
-  /// Brings a sum of earlier weights' terms into line with the latest weights.
-  CW_DEVICE void fade(Accumulator& O) const { O = fade_ * O; }
+  /// Rescales the output accumulator from the previous row maxima to the present ones.
+  CW_DEVICE void rescale(Accumulator& O) const { O = rescale_ * O; }
 
-  /// Writes the logarithms of the sums. After this, fade() divides by them.
+  /// Writes the log-sum-exps. After this, rescale() divides by the row sums.
   CW_DEVICE void finish(Vector& lse) {
     const Pair sum{sum_lanes<4>(sum_.first), sum_lanes<4>(sum_.second)};
-    fade_ = {1 / sum.first, 1 / sum.second};
-    store_own_rows(lse, {peak_.first + std::log2(sum.first), peak_.second + std::log2(sum.second)});
+    rescale_ = {1 / sum.first, 1 / sum.second};
+    store_own_rows(
+        lse, {row_max_.first + std::log2(sum.first), row_max_.second + std::log2(sum.second)});
   }
 
  private:
-  Pair peak_{-INFINITY, -INFINITY};
+  Pair row_max_{-INFINITY, -INFINITY};
   Pair sum_{};
-  Pair fade_{};
+  Pair rescale_{};
 };
 
 template <class T, int kWidth>
-struct Forward : Walk<Way::left, kWidth> {
-  using Walk<Way::left, kWidth>::depot;
+struct Forward : AttentionKernel<Direction::left, kWidth> {
+  using AttentionKernel<Direction::left, kWidth>::workspace;
 
-  static constexpr int kSlots = slots_beside<KeyNotes>(kWalkers * kWidth, kWidth);
-  static_assert(!kHopper || kSlots >= 5,
-                "the inner walker holds its first item until it has the fifth");
+  static constexpr int kStages = stages_beside<KeyStats>(kConsumers * kWidth, kWidth);
+  static_assert(!kHopper || kStages >= 5,
+                "the left consumer holds its first item until it has the fifth");
 
   struct Shared {
-    Pipe<kWidth, kSlots, KeyNotes> pipe;
-    Tile out[kWalkers][kWidth];
+    TilePipeline<kWidth, kStages, KeyStats> pipeline;
+    Tile out[kConsumers][kWidth];
   };
 
   TileLoader o;
-  /// For do'o in the backward pass. Where one key has most of the attention, do'v less that is
-  /// small, and a 16-bit o would swamp it.
+  /// A float32 copy of o, for do'o in the backward pass. Where one key has most of the attention,
+  /// do'v - do'o is small, and the rounding of a 16-bit o would swamp it.
   FloatTiles kept_o;
 
   CW_DEVICE void run(Shared& shared) const {
-    this->template walk<T>(shared.pipe, [&](auto& reader, const Spot& party, const auto& route) {
-      Accumulator O[kWidth] = {};
-      Softmax softmax;
-      attend(O, softmax, reader, party, route);
+    this->template run_block<T>(
+        shared.pipeline, [&](auto& consumer, const TileCoord& tile_group, const auto& route) {
+          Accumulator O[kWidth] = {};
+          OnlineSoftmax softmax;
+          attend(O, softmax, consumer, tile_group, route);
 
-      const int walker = reader.walker();
-      softmax.finish(*depot.lse.at(party.head, party.number() + walker));
-      const ChunkRows rows = party.strip.rows(party.tile + walker);
-      unrolled<kWidth>([&](int c) {
-        softmax.fade(O[c]);
-        kept_o.write(rows, party.head, c, O[c]);
-      });
-      Operand<T> rounded[kWidth];
-      narrow_rows(rounded, O);
-      deliver(rounded, shared.out[walker], rows, party.head, o);
-    });
+          // The epilogue.
+          const int index = consumer.index();
+          softmax.finish(*workspace.lse.at(tile_group.head, tile_group.number() + index));
+          const ChunkRows rows = tile_group.sequence.rows(tile_group.tile + index);
+          unrolled<kWidth>([&](int c) {
+            softmax.rescale(O[c]);
+            kept_o.write(rows, tile_group.head, c, O[c]);
+          });
+          Operand<T> rounded[kWidth];
+          narrow_rows(rounded, O);
+          store_output(rounded, shared.out[index], rows, tile_group.head, o);
+        });
   }
 
-  /// On Hopper a tile's weights wait in P, and meet its values while the next tile's softmax runs.
-  /// The portable rung would gain nothing by that, and has no room for the waiting item.
-  template <class Reader>
-  CW_DEVICE void attend(Accumulator (&O)[kWidth], Softmax& softmax, Reader& reader,
-                        const Spot& party, const Route<Way::left>& route) const {
-    const QueryNotes& notes = *depot.query_notes.at(party.head, party.number() + reader.walker());
-    const OwnQueries queries = OwnQueries::of(notes);
-    const Pair own_peak = own_rows(notes.own_peak);
-    Held Q[kWidth];
-    int waiting = reader.take_own();
-    load_rows(Q, reader.vectors(waiting));
-    reader.release_after_loads(waiting);
+  /// The mainloop. On Hopper, one tile's product P V overlaps the next tile's softmax, so its item
+  /// stays `waiting` in the pipeline. The portable rung's products are synchronous, so it
+  /// multiplies at once.
+  template <class Consumer>
+  CW_DEVICE void attend(Accumulator (&O)[kWidth], OnlineSoftmax& softmax, Consumer& consumer,
+                        const TileCoord& tile_group, const Route<Direction::left>& route) const {
+    const QueryStats& stats =
+        *workspace.query_stats.at(tile_group.head, tile_group.number() + consumer.index());
+    const OwnQueries queries = OwnQueries::of(stats);
+    const Pair own_max = own_rows(stats.own_max);
+    HalfOperand Q[kWidth];
+    int waiting = consumer.wait_own();
+    load_rows(Q, consumer.vectors(waiting));
+    consumer.release_after_loads(waiting);
 
-    waiting = reader.take_own();
-    Accumulator S = own_logits(reader.vectors(waiting)[0], own_peak);
-    softmax.absorb(S);
+    waiting = consumer.wait_own();
+    Accumulator S = own_logits(consumer.vectors(waiting)[0], own_max);
+    softmax.update(S);
     Operand<T> P = narrow<T>(S);
     const auto add_values = [&] {
-      multiply_add(O, P, reader.values(waiting));
+      multiply_add(O, P, consumer.values(waiting));
       wait_for(O);
-      reader.release(waiting);
+      consumer.release(waiting);
     };
     if constexpr (!kHopper) add_values();
 
-    const int first_leg = Route<Way::left>::first_leg(reader.walker());
-    if (first_leg > 0) reader.skip(smaller(route.legs(), 2));
-    for (int l = first_leg; l < route.legs(); ++l) {
-      for (int left = route.leg(l).tiles; left > 0; --left) {
-        const int item = reader.take();
-        multiply_rows(S, Q, reader.vectors(item));
-        if constexpr (kHopper) multiply_add(O, P, reader.values(waiting));
+    const int first_step = Route<Direction::left>::first_step(consumer.index());
+    if (first_step > 0) consumer.skip(smaller(route.steps(), 2));
+    for (int s = first_step; s < route.steps(); ++s) {
+      for (int left = route.step(s).tiles; left > 0; --left) {
+        const int item = consumer.wait_next();
+        multiply_rows(S, Q, consumer.vectors(item));
+        if constexpr (kHopper) multiply_add(O, P, consumer.values(waiting));
         wait_for<kWidth>(S);
-        queries.to_logits(S, reader.notes(item), depot.gated);
-        softmax.absorb(S);
+        queries.to_logits(S, consumer.stats(item), workspace.gated);
+        softmax.update(S);
         wait_for(O);
-        if constexpr (kHopper) reader.release(waiting);
+        if constexpr (kHopper) consumer.release(waiting);
         waiting = item;
-        unrolled<kWidth>([&](int c) { softmax.fade(O[c]); });
+        unrolled<kWidth>([&](int c) { softmax.rescale(O[c]); });
         P = narrow<T>(S);
         if constexpr (!kHopper) add_values();
       }
-      if (l + 1 == route.legs()) break;
-      const int item = reader.take();
-      carry<Way::left>(Q, reader.matrix(item));
-      reader.release(item);
+      if (s + 1 == route.steps()) break;
+      const int item = consumer.wait_next();
+      carry<Direction::left>(Q, consumer.matrix(item));
+      consumer.release(item);
     }
     if constexpr (kHopper) add_values();
   }
@@ -131,11 +137,12 @@ struct Forward : Walk<Way::left, kWidth> {
 
 }  // namespace
 
-void attend(const Call& call, const Depot& depot, const Tokens& kept_o, void* stream) {
-  with_shape(call, depot, [&]<class T, int kWidth>() {
+void attend(const Call& call, const Workspace& workspace, const Tokens& kept_o, void* stream) {
+  with_shape(call, workspace, [&]<class T, int kWidth>() {
     launch(
-        Forward<T, kWidth>{{depot, {}, TileLoader(call.v)}, TileLoader(call.o), FloatTiles(kept_o)},
-        depot.walking_blocks(depot.query_heads(), call), stream);
+        Forward<T, kWidth>{
+            {workspace, {}, TileLoader(call.v)}, TileLoader(call.o), FloatTiles(kept_o)},
+        workspace.persistent_blocks(workspace.query_heads(), call), stream);
   });
 }
 

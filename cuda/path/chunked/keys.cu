@@ -1,25 +1,26 @@
-// The backward walk of the keys. It finds dv, the gradient of the keys at their tile's end, and
-// their part in that of each matrix they cross. Keys are rows here, so the logits are transposed.
+// The keys' backward kernel. It finds dv, the gradient of the keys at their tile's end, and the
+// keys' terms in the gradient of each matrix that they cross. Keys are rows here, so the logits are
+// transposed.
 #include <type_traits>
 
-#include "cuda/path/chunked/retrace.cuh"
+#include "cuda/path/chunked/backward.cuh"
 #include "cuda/tile/launch.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 namespace {
 
-template <class T, int kWidth, class Reader>
-struct KeyWalker {
-  const Walk<Way::right, kWidth>& walk;
-  Reader& reader;
-  const Spot& party;
-  const Route<Way::right>& route;
-  Baggage<kWidth>& own;
-  Tile (&keys)[kWidth];  ///< x, while it meets a leg.
-  WarpMaxAbs& peaks;
+template <class T, int kWidth, class Consumer>
+struct KeyGradients {
+  const AttentionKernel<Direction::right, kWidth>& kernel;
+  Consumer& consumer;
+  const TileCoord& tile_group;
+  const Route<Direction::right>& route;
+  ConsumerStorage<kWidth>& own;
+  Tile (&keys)[kWidth];  ///< A copy of x in shared memory, for the present step.
+  WarpMaxAbs& warp_max_abs;
 
-  Held x[kWidth]{};
+  HalfOperand x[kWidth]{};
   RowGradients<kWidth> dx{};
   Accumulator dV[kWidth]{};  ///< Times kBoost.
   Pair units{};
@@ -28,88 +29,90 @@ struct KeyWalker {
   /// Probabilities are small, so in float16 they are multiplied by this before they are rounded.
   static constexpr float kBoost = std::is_same_v<T, fp16> ? 0x1p12f : 1.0f;
 
-  CW_DEVICE int number() const { return party.number() + reader.walker(); }
-  CW_DEVICE const KeyNotes& notes(int head) const {
-    return *walk.depot.key_notes.at(walk.query_head(party, head), number());
+  CW_DEVICE int number() const { return tile_group.number() + consumer.index(); }
+  CW_DEVICE const KeyStats& stats(int head) const {
+    return *kernel.workspace.key_stats.at(kernel.query_head(tile_group, head), number());
   }
 
   CW_DEVICE void start() {
-    units = own_rows(notes(0).units.of_row);
-    ordinary = notes(0).units.are_ordinary();
-    set_out<T>(x, own, reader);
+    units = own_rows(stats(0).units.of_row);
+    ordinary = stats(0).units.are_ordinary();
+    load_own_tile<T>(x, own, consumer);
   }
 
-  CW_DEVICE void arrive() {
+  CW_DEVICE void start_step() {
     sync_group();
     store_rows(keys, x);
     publish();
   }
 
-  CW_DEVICE void crossed(int l, ScaledRows<kWidth>& d_arrived) {
-    const Depot& depot = walk.depot;
-    const Sums sums =
-        walk.matrix_of(depot.d_tile_matrices, depot.d_block_matrices, party, route.leg(l));
-    const float unit = d_arrived.to_one_unit(units, peaks);
+  CW_DEVICE void on_crossing(int s, ScaledRows<kWidth>& d_arrived) {
+    const Workspace& workspace = kernel.workspace;
+    const Sums sums = kernel.matrix_of(workspace.d_tile_matrices, workspace.d_block_matrices,
+                                       tile_group, route.step(s));
+    const float unit = d_arrived.to_one_unit(units, warp_max_abs);
     add_matrix_gradient(sums, keys, d_arrived.rows, unit, own.scratch);
   }
 
-  CW_DEVICE void meet(int item, int /*tile*/, int head) {
-    const QueryNotes& queries = reader.notes(item);
+  CW_DEVICE void accumulate(int item, int /*tile*/, int head) {
+    const QueryStats& queries = consumer.stats(item);
     Accumulator S;
     Accumulator dP;
-    multiply_rows(S, keys, reader.vectors(item));
-    multiply_rows(dP, as<T>(own.values), reader.values(item));
+    multiply_rows(S, keys, consumer.vectors(item));
+    multiply_rows(dP, as<T>(own.values), consumer.values(item));
     const Pair gates = gate_terms(queries, head);
     const bool both_ordinary = ordinary && queries.units.are_ordinary();
     wait_for<kWidth>(S);
     if (!both_ordinary) S = units * (S * queries.units.of_row);
-    Accumulator P = probabilities(walk.depot.gated ? S + gates : S, queries.lse_at_start);
+    Accumulator P = probabilities(kernel.workspace.gated ? S + gates : S, queries.lse_at_start);
     if (!both_ordinary) P = with_top_keys(P, queries);
     wait_for(dP);
     Accumulator dS =
         make_tile([&](int i) { return P.x[i] * (dP.x[i] - queries.delta.at_column(i)); });  // (P4)
     if (!both_ordinary) dS = zero_where_certain(dS, P) * queries.units.of_row;
-    multiply_add(dV, narrow<T>(kBoost * P), reader.values(item));
-    dx.start_adding(dS, reader.vectors(item));
+    multiply_add(dV, narrow<T>(kBoost * P), consumer.values(item));
+    dx.start_adding(dS, consumer.vectors(item));
     wait_for(dV, dx.sums);
   }
 
-  /// The tile's own queries add to dv only. Their logits' gradient is the other walk's to find.
+  /// The epilogue. The tile's own queries add to dv only: queries.cu finds the gradient of their
+  /// logits.
   CW_DEVICE void finish(const TileLoader& dv) {
-    for (int head = 0; head < walk.other_heads(); ++head) {
-      const int item = reader.take_own();
-      const QueryNotes& queries = reader.notes(item);
-      const Accumulator below_peak = widen(load(transposed(reader.vectors(item)[0])));
+    for (int head = 0; head < kernel.other_heads(); ++head) {
+      const int item = consumer.wait_own();
+      const QueryStats& queries = consumer.stats(item);
+      const Accumulator minus_max = widen(load(transposed(consumer.vectors(item)[0])));
       const Accumulator logits =
-          make_tile([&](int i) { return below_peak.x[i] + queries.own_peak.at_column(i); });
+          make_tile([&](int i) { return minus_max.x[i] + queries.own_max.at_column(i); });
       const Accumulator P = upper(probabilities(logits, queries.lse));
-      multiply_add(dV, narrow<T>(kBoost * P), reader.values(item));
+      multiply_add(dV, narrow<T>(kBoost * P), consumer.values(item));
       wait_for(dV);
-      reader.release(item);
+      consumer.release(item);
     }
     Operand<T> rounded[kWidth];
     narrow_rows(rounded, dV, 1 / kBoost);
-    deliver(rounded, own.values, party.strip.rows(party.tile + reader.walker()), party.head, dv);
+    store_output(rounded, own.values, tile_group.sequence.rows(tile_group.tile + consumer.index()),
+                 tile_group.head, dv);
     const auto whole = dx.finish();
-    store_own_rows(*walk.depot.d_key_units.at(party.head, number()), whole.units);
-    shelve(walk.depot.d_keys.at(party.head, number()), whole.rows, own.scratch);
+    store_own_rows(*kernel.workspace.d_key_units.at(tile_group.head, number()), whole.units);
+    store_image(kernel.workspace.d_keys.at(tile_group.head, number()), whole.rows, own.scratch);
   }
 
   /// What the gate adds to the logits of this thread's two keys, up to the queries' tile.
-  CW_DEVICE Pair gate_terms(const QueryNotes& queries, int head) const {
-    if (!walk.depot.gated) return {};
-    const float apart = queries.start.since(notes(head).end);
-    return own_rows(notes(head).gate_to_end) + Pair{apart, apart};
+  CW_DEVICE Pair gate_terms(const QueryStats& queries, int head) const {
+    if (!kernel.workspace.gated) return {};
+    const float apart = queries.start.since(stats(head).end);
+    return own_rows(stats(head).gate_to_end) + Pair{apart, apart};
   }
 
   CW_DEVICE static Accumulator probabilities(const Accumulator& logits, const Vector& lse) {
     return make_tile([&](int i) { return fast_exp2(logits.x[i] - lse.at_column(i)); });
   }
 
-  /// A large logit is rounded otherwise here than it was for `lse`. So a query's top key takes its
-  /// weight from the queries' walk, and no other key can have more than the rest.
-  CW_DEVICE Accumulator with_top_keys(const Accumulator& P, const QueryNotes& queries) const {
-    const int first_key = kTile * (party.tile + reader.walker());
+  /// This kernel rounds a large logit differently from the one that found `lse`. So a query's top
+  /// key takes its weight from queries.cu, and the other weights are capped at 1 minus that.
+  CW_DEVICE Accumulator with_top_keys(const Accumulator& P, const QueryStats& queries) const {
+    const int first_key = kTile * (tile_group.tile + consumer.index());
     return make_tile([&](int i) {
       const float top = queries.top_weight.at_column(i);
       return queries.top_key[column_of(i)] == first_key + row_of(i) ? top
@@ -119,34 +122,41 @@ struct KeyWalker {
 };
 
 template <class T, int kWidth>
-struct Keys : Walk<Way::right, kWidth> {
+struct Keys : AttentionKernel<Direction::right, kWidth> {
   struct Shared {
-    Baggage<kWidth> baggage[kWalkers];
-    Tile keys[kWalkers][kWidth];
-    PipeBeside<kWalkers * (2 * kWidth + 1), kWidth, QueryNotes> pipe;
-    WarpMaxAbs peaks[kWalkers];
+    ConsumerStorage<kWidth> storage[kConsumers];
+    Tile keys[kConsumers][kWidth];
+    PipelineBeside<kConsumers * (2 * kWidth + 1), kWidth, QueryStats> pipeline;
+    WarpMaxAbs warp_max_abs[kConsumers];
   };
 
   TileLoader dv;
 
   CW_DEVICE void run(Shared& shared) const {
-    this->template walk<T>(shared.pipe, [&]<class R>(R& reader, const Spot& party, auto route) {
-      const int i = reader.walker();
-      KeyWalker<T, kWidth, R> walker{
-          *this, reader, party, route, shared.baggage[i], shared.keys[i], shared.peaks[i]};
-      walker.start();
-      retrace(*this, route, reader, walker);
-      walker.finish(dv);
-    });
+    this->template run_block<T>(shared.pipeline,
+                                [&]<class R>(R& consumer, const TileCoord& tile_group, auto route) {
+                                  const int i = consumer.index();
+                                  KeyGradients<T, kWidth, R> gradients{*this,
+                                                                       consumer,
+                                                                       tile_group,
+                                                                       route,
+                                                                       shared.storage[i],
+                                                                       shared.keys[i],
+                                                                       shared.warp_max_abs[i]};
+                                  gradients.start();
+                                  backward_mainloop(*this, route, consumer, gradients);
+                                  gradients.finish(dv);
+                                });
   }
 };
 
 }  // namespace
 
-void retrace_keys(const Call& call, const Depot& depot, void* stream) {
-  with_shape(call, depot, [&]<class T, int kWidth>() {
-    launch(Keys<T, kWidth>{{depot, TileLoader(call.v), TileLoader(call.d_o)}, TileLoader(call.dv)},
-           depot.walking_blocks(depot.key_heads, call), stream);
+void backward_keys(const Call& call, const Workspace& workspace, void* stream) {
+  with_shape(call, workspace, [&]<class T, int kWidth>() {
+    launch(
+        Keys<T, kWidth>{{workspace, TileLoader(call.v), TileLoader(call.d_o)}, TileLoader(call.dv)},
+        workspace.persistent_blocks(workspace.key_heads, call), stream);
   });
 }
 

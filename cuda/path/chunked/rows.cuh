@@ -3,15 +3,15 @@
 
 #include <cmath>
 
-#include "cuda/path/chunked/depot.cuh"
+#include "cuda/path/chunked/workspace.cuh"
 #include "cuda/tile/products.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 
 using Tile = SharedTile<fp16>;
-using Held = Operand<fp16>;
+using HalfOperand = Operand<fp16>;
 
-/// The same shared memory, while it holds the caller's type.
+/// Views float16 tiles as tiles of the caller's type.
 template <class T, int kWidth>
 CW_DEVICE auto& as(Tile (&tiles)[kWidth]) {
   return reinterpret_cast<SharedTile<T>(&)[kWidth]>(tiles);
@@ -63,21 +63,21 @@ CW_DEVICE Pair row_maxima(const Accumulator& tile) {
 /// Rows in float16, each with a unit of its own.
 template <int kWidth>
 struct ScaledRows {
-  Held rows[kWidth];
+  HalfOperand rows[kWidth];
   Pair units;
 
-  /// Each row's peak comes to lie between 1 and 2, unless `least_peaks` is larger.
-  CW_DEVICE static ScaledRows of(const Accumulator (&exact)[kWidth], Pair least_peaks = {}) {
+  /// Scales each row's max-abs to between 1 and 2, or to less if `least_max_abs` is larger.
+  CW_DEVICE static ScaledRows of(const Accumulator (&exact)[kWidth], Pair least_max_abs = {}) {
     ScaledRows scaled;
-    scaled.units = unit_of(row_max_abs(max_of(own_max_abs(exact), least_peaks)));
+    scaled.units = unit_of(row_max_abs(max_of(own_max_abs(exact), least_max_abs)));
     unrolled<kWidth>([&](int c) { scaled.rows[c] = narrow<fp16>(per(scaled.units) * exact[c]); });
     return scaled;
   }
 
-  /// For a sum over the rows, by a whole warpgroup. Multiplies them by `weights`, and gives all the
-  /// same unit, which it returns.
-  CW_DEVICE float to_one_unit(Pair weights, WarpMaxAbs& peaks) {
-    const float unit = unit_of(group_max_abs(weights * units, peaks));
+  /// Prepares a sum over the rows: multiplies them by `weights`, and gives them all one unit, which
+  /// it returns. A whole warpgroup calls it.
+  CW_DEVICE float to_one_unit(Pair weights, WarpMaxAbs& warp_max_abs) {
+    const float unit = unit_of(group_max_abs(weights * units, warp_max_abs));
     const Pair factors = per(unit) * (weights * units);
     unrolled<kWidth>([&](int c) { rows[c] = narrow<fp16>(factors * widen(rows[c])); });
     units = {unit, unit};
@@ -85,7 +85,7 @@ struct ScaledRows {
   }
 };
 
-/// The caller's q or k, from where it landed.
+/// Reads the caller's q or k from shared memory, and scales each row.
 template <class T, int kWidth>
 CW_DEVICE ScaledRows<kWidth> read_rows(Tile (&tiles)[kWidth]) {
   Accumulator exact[kWidth];
@@ -94,34 +94,35 @@ CW_DEVICE ScaledRows<kWidth> read_rows(Tile (&tiles)[kWidth]) {
 }
 
 /// sums = x M going left, and x M' going right.
-template <Way kWay, int kWidth>
-CW_DEVICE void times_matrix(Accumulator (&sums)[kWidth], const Held (&x)[kWidth],
+template <Direction kDirection, int kWidth>
+CW_DEVICE void times_matrix(Accumulator (&sums)[kWidth], const HalfOperand (&x)[kWidth],
                             const Tile (*M)[kWidth]) {
   unrolled<kWidth * kWidth>([&](int i) {
     const int c = i / kWidth;
     const int r = i % kWidth;
-    if constexpr (kWay == Way::left) {
-      multiply(sums[c], x[r], M[r][c], r > 0);
+    if constexpr (kDirection == Direction::left) {
+      multiply(sums[c], x[r], M[r][c], /*add=*/r > 0);
     } else {
-      multiply(sums[c], x[r], transposed(M[c][r]), r > 0);
+      multiply(sums[c], x[r], transposed(M[c][r]), /*add=*/r > 0);
     }
   });
   wait_for(sums);
 }
 
-/// Carries x across the tokens whose matrix is M.
-template <Way kWay, int kWidth>
-CW_DEVICE void carry(Held (&x)[kWidth], const Tile (*M)[kWidth]) {
+/// Moves x across the tokens whose matrix is M.
+template <Direction kDirection, int kWidth>
+CW_DEVICE void carry(HalfOperand (&x)[kWidth], const Tile (*M)[kWidth]) {
   Accumulator moved[kWidth];
-  times_matrix<kWay>(moved, x, M);
+  times_matrix<kDirection>(moved, x, M);
   narrow_rows(x, moved);
 }
 
-/// Keys were carried across M, and this is the gradient of what arrived, in `unit`. Adds
-/// that of M'.
+/// Adds keys' d_arrived to the gradient of M'. `keys` are the rows before they crossed M, and
+/// `d_arrived` is their gradient after it, in `unit`.
 template <int kWidth>
 CW_DEVICE void add_matrix_gradient(const Sums& sums, const Tile (&keys)[kWidth],
-                                   const Held (&d_arrived)[kWidth], float unit, Tile& scratch) {
+                                   const HalfOperand (&d_arrived)[kWidth], float unit,
+                                   Tile& scratch) {
   unrolled<kWidth>([&](int c) {
     if (c > 0) sync_group();  // The scratch is free.
     store(scratch, d_arrived[c]);
@@ -136,7 +137,7 @@ CW_DEVICE void add_matrix_gradient(const Sums& sums, const Tile (&keys)[kWidth],
 }
 
 /// Copies this warp's 16 rows of a tile to its image.
-CW_DEVICE void shelve(Piece* image, const Tile& tile) {
+CW_DEVICE void store_image(Piece* image, const Tile& tile) {
   unrolled<4>([&](int i) {
     const int row = 16 * warp_in_group() + 4 * i + lane() / 8;
     image[8 * row + lane() % 8] = tile.rows[row][lane() % 8];
@@ -144,22 +145,23 @@ CW_DEVICE void shelve(Piece* image, const Tile& tile) {
 }
 
 /// The same from registers. Only this warp's rows of the scratch are used.
-CW_DEVICE void shelve(Piece* image, const Held& x, Tile& scratch) {
+CW_DEVICE void store_image(Piece* image, const HalfOperand& x, Tile& scratch) {
   store(scratch, x);
   sync_warp();
-  shelve(image, scratch);
+  store_image(image, scratch);
   sync_warp();
 }
 
 template <int kWidth>
-CW_DEVICE void shelve(Piece* images, const Held (&x)[kWidth], Tile& scratch) {
-  unrolled<kWidth>([&](int c) { shelve(images + c * kTilePieces, x[c], scratch); });
+CW_DEVICE void store_image(Piece* images, const HalfOperand (&x)[kWidth], Tile& scratch) {
+  unrolled<kWidth>([&](int c) { store_image(images + c * kTilePieces, x[c], scratch); });
 }
 
-/// Writes a warpgroup's result to the caller's tensor, through tiles that it has finished with.
+/// An epilogue: writes a warpgroup's result to the caller's tensor, through tiles that are now
+/// free.
 template <class T, int kWidth>
-CW_DEVICE void deliver(const Operand<T> (&x)[kWidth], Tile (&tiles)[kWidth], const ChunkRows& rows,
-                       int head, const TileLoader& map) {
+CW_DEVICE void store_output(const Operand<T> (&x)[kWidth], Tile (&tiles)[kWidth],
+                            const ChunkRows& rows, int head, const TileLoader& map) {
   sync_group();
   store_rows(as<T>(tiles), x);
   publish();

@@ -24,16 +24,16 @@ struct StepSums {
     const SharedTile<T>& h;
   };
 
-  WarpMaxAbs& peaks;
+  WarpMaxAbs& warp_max_abs;
   float unit = kHasUnit ? kSmallestUnit : 1;
   Accumulator Z{};
   Accumulator dW[kWidth]{};  ///< Until finish(), without its factor beta and the terms of L.
 
-  /// Makes room for rows of these weights, and returns the weights in the sums' unit.
-  CW_DEVICE Pair admit(Pair weights) {
+  /// Grows the sums' unit to fit rows of these weights, and returns the weights in that unit.
+  CW_DEVICE Pair fit_unit(Pair weights) {
     if constexpr (!kHasUnit) return weights;
     const Pair sizes{std::abs(weights.first), std::abs(weights.second)};
-    change_unit(std::fmax(unit, unit_of(group_max_abs(sizes, peaks))));
+    change_unit(std::fmax(unit, unit_of(group_max_abs(sizes, warp_max_abs))));
     return per(unit) * weights;
   }
 
@@ -52,8 +52,8 @@ struct StepSums {
     Z = strict_lower(beta * Z * beta);
     if constexpr (kHasUnit) {
       constexpr float kHeadroom = 0x1p-14f;
-      change_unit(unit *
-                  unit_of(std::fmax(kHeadroom * group_max_abs(own_max_abs(Z), peaks), 1.0f)));
+      change_unit(
+          unit * unit_of(std::fmax(kHeadroom * group_max_abs(own_max_abs(Z), warp_max_abs), 1.0f)));
     }
     store(scratch, narrow<T>(Z));
     publish();

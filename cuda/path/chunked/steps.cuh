@@ -1,4 +1,4 @@
-// A tile's 64 steps H = I - beta w w', as the first and the last kernel both read them.
+// Reads a tile's 64 steps H = I - beta w w', for prepare.cu and finish.cu.
 #pragma once
 
 #include "cuda/io/scalars.cuh"
@@ -9,7 +9,7 @@
 
 namespace chunkwise::kernels::path::CW_RUNG {
 
-/// What invert_lower() needs, but for beta.
+/// The arguments of invert_lower(), before they are multiplied by beta.
 struct Steps {
   Accumulator N;  ///< -W W'.
   /// Each w's squared length in float16, over its true one. That takes the rounding out of
@@ -21,26 +21,27 @@ struct Steps {
 struct TileKernel {
   static constexpr int kThreads = kGroup;
 
-  Depot depot;
+  Workspace workspace;
   TileLoader q, k;
   FloatTiles w;
   Tokens beta;
 
-  static TileKernel of(const Call& call, const Depot& depot) {
-    return {depot, TileLoader(call.q), TileLoader(call.k), FloatTiles(call.w), call.beta};
+  static TileKernel of(const Call& call, const Workspace& workspace) {
+    return {workspace, TileLoader(call.q), TileLoader(call.k), FloatTiles(call.w), call.beta};
   }
 
-  CW_DEVICE Spot find_spot() const {
-    return Spot::of_tile(depot.sequences, block_index() / depot.key_heads,
-                         block_index() % depot.key_heads);
+  CW_DEVICE TileCoord find_coord() const {
+    return TileCoord::of_tile(workspace.sequences, block_index() / workspace.key_heads,
+                              block_index() % workspace.key_heads);
   }
 
-  /// Fills W and the strengths.
+  /// Loads w into W and beta into `strengths`.
   template <int kWidth>
-  CW_DEVICE Steps read_steps(Tile (&W)[kWidth], Vector& strengths, const Spot& spot) const {
+  CW_DEVICE Steps read_steps(Tile (&W)[kWidth], Vector& strengths, const TileCoord& coord) const {
     Accumulator directions[kWidth];
-    unrolled<kWidth>([&](int c) { directions[c] = w.read(spot.rows(), spot.head, c); });
-    if (warp_in_group() == 0) strengths.pairs[lane()] = read_scalars(beta, spot.rows(), spot.head);
+    unrolled<kWidth>([&](int c) { directions[c] = w.read(coord.rows(), coord.head, c); });
+    if (warp_in_group() == 0)
+      strengths.pairs[lane()] = read_scalars(beta, coord.rows(), coord.head);
     unrolled<kWidth>([&](int c) { store(W[c], narrow<fp16>(directions[c])); });
     RowSums squares;
     unrolled<kWidth>([&](int c) { squares.add(directions[c] * directions[c]); });

@@ -17,9 +17,9 @@ using namespace tile;
 
 /// What adding a term does.
 enum class Adding : std::uint8_t {
-  in_float32,      ///< It adds to the float.
-  measuring,       ///< It raises the float to the term's magnitude.
-  in_fixed_point,  ///< It adds to the fixed-point number, in the unit that follows from the float.
+  in_float32,      ///< Adds the term to the float.
+  measuring,       ///< Raises the float to the term's magnitude.
+  in_fixed_point,  ///< Adds to the fixed-point number, whose unit follows from the float.
 };
 
 /// A run of sums: single ones, or tiles of them.
@@ -66,7 +66,7 @@ struct Sums {
   }
 
  private:
-  /// Of a thread's element i. Neighbouring threads have neighbouring Quads.
+  /// The index of a thread's element i. Neighbouring threads have neighbouring Quads.
   CW_DEVICE static int place(int tile, int i) {
     return tile * kTile * kTile + 4 * (i / 4 * kGroup + thread_index() % kGroup) + i % 4;
   }

@@ -6,16 +6,14 @@
 #pragma once
 
 #include <cmath>
-#include <type_traits>
 
 #include "cuda/path/chunked/rows.cuh"
+#include "cuda/tile/range.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
 
 template <class T, int kWidth>
 struct StepSums {
-  static constexpr bool kHasUnit = std::is_same_v<T, fp16>;
-
   /// 64 rows. x and f are in each row's own unit, and a and h have its weight.
   struct Rows {
     const SharedTile<T> (&x)[kWidth];
@@ -25,13 +23,13 @@ struct StepSums {
   };
 
   WarpMaxAbs& warp_max_abs;
-  float unit = kHasUnit ? kSmallestUnit : 1;
+  float unit = kNeedsUnits<T> ? kSmallestUnit : 1;
   Accumulator Z{};
   Accumulator dW[kWidth]{};  ///< Until finish(), without its factor beta and the terms of L.
 
   /// Grows the sums' unit to fit rows of these weights, and returns the weights in that unit.
   CW_DEVICE Pair fit_unit(Pair weights) {
-    if constexpr (!kHasUnit) return weights;
+    if constexpr (!kNeedsUnits<T>) return weights;
     const Pair sizes{std::abs(weights.first), std::abs(weights.second)};
     change_unit(std::fmax(unit, unit_of(group_max_abs(sizes, warp_max_abs))));
     return per(unit) * weights;
@@ -50,10 +48,8 @@ struct StepSums {
   CW_DEVICE void finish(const Vector& beta, const SharedTile<T> (&W)[kWidth],
                         SharedTile<T>& scratch) {
     Z = strict_lower(beta * Z * beta);
-    if constexpr (kHasUnit) {
-      constexpr float kHeadroom = 0x1p-14f;
-      change_unit(
-          unit * unit_of(std::fmax(kHeadroom * group_max_abs(own_max_abs(Z), warp_max_abs), 1.0f)));
+    if constexpr (kNeedsUnits<T>) {
+      change_unit(unit * std::fmax(top_unit(group_max_abs(own_max_abs(Z), warp_max_abs)), 1.0f));
     }
     store(scratch, narrow<T>(Z));
     publish();

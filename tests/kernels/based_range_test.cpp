@@ -212,6 +212,129 @@ TEST_CASE("nor where that mean changes, and the keys come from a small vocabular
   }
 }
 
+/// The chunked form, on each rung and in each type.
+std::vector<Subject> chunked() {
+  std::vector<Subject> found;
+  for (const Subject& s : in_16_bits()) {
+    if (!s.backend.is_by_token() && !s.backend.is_parallel()) found.push_back(s);
+  }
+  return found;
+}
+
+/// Multiplies one row of k, which is a token if there is one head.
+void lengthen_key(Case& c, std::int64_t row, double factor) {
+  change(c["k"], [&](double x, auto at, auto) { return at == row ? factor * x : x; });
+}
+
+// Its features cancel for a query that is nearly at right angles to it. The smaller factors lie on
+// both sides of the threshold of the float64 fallback.
+TEST_CASE("one of Based's keys may be far longer than the rest") {
+  for (const Subject& s : chunked()) {
+    for (const double factor : {20, 30, 100, 1000, 10'000}) {
+      INFO("a first key ", factor, " times as long");
+      Case c = s.make(head_of(s, 256));
+      lengthen_key(c, 0, factor);
+      check_all_results(s, c);
+    }
+  }
+}
+
+TEST_CASE("also with states, z, odd sizes and two slices, split or not") {
+  for (const Subject& s : chunked()) {
+    Recipe recipe = head_of(s, 781, 67);
+    recipe.sizes.K = 13;
+    recipe.states = recipe.extras = true;
+    Case c = s.make(recipe);
+    lengthen_key(c, 300, 300);
+    multiply(c["dz"], 0x1p-14);  // Or these two would hide the errors of what comes through o.
+    multiply(c["dht"], 0x1p-14);
+    check_all_results(s, c);
+    check_all_results(s, without(Pass::backward, c), {.state_in_place = true});
+    check_all_results(s, c, {.split_sequences = false});
+  }
+}
+
+TEST_CASE("Based's keys may share a large part that no query sees, with or without the norm") {
+  for (const Subject& s : chunked()) {
+    for (const bool use_norm : {true, false}) {
+      Recipe recipe = head_of(s, 200);
+      recipe.settings.use_norm = use_norm;
+      Case c = s.make(recipe);
+      const Tensor q = c["q"];
+      change(c["q"], [&](double x, auto t, auto i) { return i == 1 ? -q[16 * t] : x; });
+      change(c["k"], [](double x, auto, auto i) { return i < 2 ? x + 50 : x; });
+      check_all_results(s, c);
+    }
+  }
+}
+
+// No query of the first call reads that key from the state.
+TEST_CASE("a long key at the end of one call of Based is right for the next call") {
+  for (const Subject& s : chunked()) {
+    Recipe recipe = head_of(s, 100);
+    recipe.states = true;
+    Case first = s.make(recipe);
+    lengthen_key(first, 99, 100);
+    recipe.seed += 1;
+    Case second = s.make(recipe);
+    second.tensors.erase("dht");
+
+    Case exact_first = first;
+    run_reference(exact_first);
+    second["h0"] = exact_first["ht"];
+    const Truth truth(second);
+    second["h0"] = s.run(without(Pass::backward, first))["ht"];
+    second = s.run(second);
+    for (const std::string name : {"o", "dq"}) {
+      CHECK_MESSAGE(truth.error_of(name, second[name]) <= bound_for(s), name, " on ",
+                    s.backend.name);
+    }
+
+    first["dht"] = second["dh0"];
+    const Truth first_truth(first);
+    first = s.run(first);
+    for (const std::string name : {"dk", "dv"}) {
+      CHECK_MESSAGE(error_in_tokens(first, first_truth, name, 99, 100) <= bound_for(s), name,
+                    " on ", s.backend.name);
+    }
+  }
+}
+
+// The fallback would give other bits, and takes far longer.
+TEST_CASE("a long key sends only its own sequence and head to the fallback") {
+  constexpr std::int64_t kHeads = 2;
+  for (const Subject& s : chunked()) {
+    Recipe recipe = head_of(s, 1);
+    recipe.sizes.H = recipe.sizes.HV = kHeads;
+    Case c = s.make(packed(recipe, {0, 70, 70, 200}));
+    const Case ordinary = s.run(c);
+    lengthen_key(c, 70 * kHeads + 1, 1000);
+    check_all_results(s, c);
+    c = s.run(c);
+    for (const char* name : {"o", "dq", "dk", "dv"}) {
+      const auto part = [&](const Case& of, int axis, std::int64_t end) {
+        return Tensor(slice(of[name].view(), axis, 0, end));
+      };
+      CHECK((part(c, 1, 70) == part(ordinary, 1, 70)));
+      CHECK((part(c, 2, 1) == part(ordinary, 2, 1)));
+    }
+  }
+}
+
+// The tensor cores round the features that go into ht. The fallback's ht is right to 1e-7.
+TEST_CASE("ordinary inputs and a large channel do not take Based's fallback") {
+  for (const Subject& s : chunked()) {
+    for (const double mean : {0, 20}) {
+      Recipe recipe = head_of(s, small_or_large(300, 8192));
+      recipe.states = true;
+      Case c = without(Pass::backward, s.make(recipe));
+      change(c["k"], [&](double x, auto, auto channel) { return channel == 3 ? x + mean : x; });
+      c = s.run(c);
+      CHECK_MESSAGE(Truth(c).error_of("ht", c["ht"]) > 1e-6, "mean ", mean, " on ", s.backend.name);
+    }
+  }
+}
+
 TEST_SUITE_END();
 
 }  // namespace

@@ -23,7 +23,8 @@ template <class T>
 struct SharedMoments {
   alignas(16) Block16<T> M[kWarp];  ///< As the right operand of mma.sync.
   Quad m[4];
-  float c[4];  ///< Four partial sums.
+  Quad diagonal[4];  ///< Of M, in float32.
+  float c[4];        ///< Four partial sums.
   float M_unit;
 
   /// The gradient of z at `part` times x, for each of this warp's 16 vectors x.
@@ -45,6 +46,18 @@ struct SharedMoments {
       terms[matrix % 2] += two.first * slope.x[2 * matrix] + two.second * slope.x[2 * matrix + 1];
     });
     return {terms[0], terms[1]};
+  }
+
+  /// The same for D, the size of the terms whose roundings z contains. (B16)
+  CW_DEVICE Pair terms_of_D(const Block16<T>& x, float factor) const {
+    const Quad own = diagonal[lane() % 4];
+    float terms[2] = {};
+    unrolled<4>([&](int matrix) {
+      const Pair two = unpack<T>(x.pair[0][matrix]);
+      terms[matrix % 2] += two.first * two.first * own.x[matrix / 2 * 2];
+      terms[matrix % 2] += two.second * two.second * own.x[matrix / 2 * 2 + 1];
+    });
+    return factor * factor / 2 * Pair{terms[0], terms[1]};
   }
 };
 
@@ -128,6 +141,10 @@ class Moments {
     const int column = lane() / 4;
     if (lane() % 4 < 2)
       shared.m[column / 2].x[2 * (lane() % 2) + column % 2] = lane() % 2 == 0 ? m[0] : m[1];
+    if (lane() % 4 == column / 2) {  // This lane has M's diagonal in its two rows.
+      shared.diagonal[column / 2].x[column % 2] = column % 2 == 0 ? M_.x[0] : M_.x[1];
+      shared.diagonal[column / 2].x[2 + column % 2] = column % 2 == 0 ? M_.x[6] : M_.x[7];
+    }
     if (lane() < 4) shared.c[lane()] = c_;
   }
 

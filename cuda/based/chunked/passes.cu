@@ -46,21 +46,32 @@ Sweep forward_sweep(const Driver& driver, const Call& call, const AlignedVectors
                   {aligned.v.map(), /*extra=*/{}, /*otherwise=*/1});
 }
 
+/// The call on the tensors that the sweeps read and write.
+Call on_aligned_copies(Call call, const AlignedVectors& aligned) {
+  aligned.stand_in(call);
+  return call;
+}
+
 Launches chunked_forward(const Call& call, Arenas& arenas) {
   const auto aligned = AlignedVectors::forward(arenas.workspace, call);
   const Driver driver = driver_for(call, arenas.workspace);
-  // All slices of a head read the last column of h0. If ht is h0, one may already have written it.
-  const bool copies_h0 = call.h0.first.K > 0 && slices_of(call) > 1;
-  const States h0 = copies_h0 ? take_states(arenas.workspace, call.shape.N, call.shape.H,
-                                            call.h0.first.K, call.h0.first.V)
-                              : call.h0;
+  const FallbackFlags flags(call, arenas.workspace);
+  // If ht is h0, the first slice overwrites what the other slices and the fallback still read.
+  const States h0_copy =
+      take_states(arenas.workspace, call.shape.N, call.shape.H, call.h0.first.K, call.h0.first.V);
 
   return [=](void* stream) {
+    Call usable = on_aligned_copies(call, aligned);
     aligned.copy_in(stream);
-    if (copies_h0) copy_states(h0, call.h0, call.shape.N, call.shape.H, stream);
-    Driver::run(ValueSweep{forward_sweep(driver, call, aligned, {h0, call.ht}), Finds::outputs,
-                           aligned.o.map(), call.z, call.use_norm},
+    if (call.h0.first.data && call.h0.first.data == call.ht.first.data) {
+      copy_states(h0_copy, call.h0, call.shape.N, call.shape.H, stream);
+      usable.h0 = h0_copy;
+    }
+    flags.reset(call, /*has_later_queries=*/call.ht.first.data != nullptr, stream);
+    Driver::run(ValueSweep{forward_sweep(driver, call, aligned, {usable.h0, call.ht}),
+                           Finds::outputs, flags, aligned.o.map(), call.z, call.use_norm},
                 stream);
+    recompute_forward(usable, flags, stream);
     aligned.copy_out(call, stream, call.z);
   };
 }
@@ -70,6 +81,7 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
   const Driver forward_driver = driver_for(call, arenas.workspace);
   const Numerator numerator(call, slices_of(call), arenas.workspace);
   const Driver backward_driver = driver_for(call, arenas.workspace);
+  const FallbackFlags flags(call, arenas.workspace);
 
   return [=](void* stream) {
     const ExtendedValues N{aligned.d_o.map(), numerator.dz, /*otherwise=*/0, numerator.weights};
@@ -77,26 +89,27 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     const Sweep backwards = sweep_of(backward_driver, call, {call.dht, call.dh0, /*backward=*/true},
                                      aligned.k, aligned.q, N);
     aligned.copy_in(stream);
+    flags.reset(call, /*has_later_queries=*/call.dht.first.data != nullptr, stream);
     Driver::link(ValueSweep{forwards, call.use_norm ? Finds::exact_summary : Finds::outputs},
                  stream);
     if (call.use_norm) {  // (B8)
       const ExtendedValues given{N.map, call.dz, /*otherwise=*/0};
-      launch_sweep(ValueSweep{forwards,
-                              Finds::numerator,
-                              {},
-                              numerator.weights,
-                              /*normalize=*/true,
-                              given,
-                              numerator.dz_parts},
+      launch_sweep(ValueSweep{forwards, Finds::numerator, flags, /*out=*/{}, numerator.weights,
+                              /*normalize=*/true, given, numerator.dz_parts},
                    stream);
       numerator.add_parts(stream);
+    } else {  // This sweep only sets the flags. Its outputs go to dv, which is overwritten below.
+      launch_sweep(ValueSweep{forwards, Finds::outputs, flags, aligned.dv.map()}, stream);
     }
     // Each sweep starts where the last one ended, which is still in the L2 cache.
     Driver::link(ValueSweep{backwards, Finds::dv}, stream);
     launch_sweep(GradientSweep{backwards, forwards.value, aligned.dk.map()}, stream);  // (B12)
     launch_sweep(GradientSweep{forwards, N, aligned.dq.map(), call.use_norm, call.dz},
-                 stream);                                                      // (B11)
-    launch_sweep(ValueSweep{backwards, Finds::dv, aligned.dv.map()}, stream);  // (B10)
+                 stream);  // (B11)
+    launch_sweep(ValueSweep{backwards, Finds::dv, /*flags=*/{}, aligned.dv.map()},
+                 stream);  // (B10)
+    recompute_backward(on_aligned_copies(call, aligned), flags, numerator.weights, numerator.dz,
+                       stream);
     aligned.copy_out(call, stream);
   };
 }

@@ -12,7 +12,7 @@
 
 #include <cstdint>
 
-#include "cuda/based/call.cuh"
+#include "cuda/based/fallback.cuh"
 #include "cuda/io/copies.cuh"
 #include "cuda/io/scalars.cuh"
 #include "cuda/schedule/scheduler.cuh"
@@ -71,6 +71,7 @@ enum class Finds : std::uint8_t { outputs, numerator, dv, exact_summary };
 
 struct ValueSweep : Sweep {
   Finds finds;
+  FallbackFlags flags{};   ///< A forward sweep sets them.
   TileLoader out{};        ///< o or dv.
   Tokens z{};              ///< Where to write z, if anywhere; or the Numerator's weights.
   bool normalize = false;  ///< Whether to divide by z.

@@ -111,7 +111,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     wait_for(dots);
     const Accumulator p = taylor(dots, sweep.scale);  // (B5)
     const RowsInUnits<T> P(causal<kBackwards>(kBackwards ? p * extras_at(step).weights : p));
-    const Pair z = normalizes() || (!kBackwards && sweep.z.data) ? find_z(step, P) : Pair{};
+    const Pair z = kBackwards ? Pair{} : find_z(step, P);
+    if constexpr (!kBackwards) flag_cancellation(step, z);
     const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
                         fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
 
@@ -182,6 +183,16 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
     const Pair own = earlier + P.units * Pair{terms[0] + terms[2], terms[1] + terms[3]};
     return {sum_lanes<4>(own.first), sum_lanes<4>(own.second)};
+  }
+
+  /// Flags the head for the float64 fallback, if the state's terms cancel too much in either of
+  /// this thread's rows. (B16)
+  CW_DEVICE void flag_cancellation(int step, Pair z) const {
+    const Pair D =
+        moments_at(step).terms_of_D(own_vectors(stage_at(step).q), sweep.query_map.factor);
+    const bool first = sum_lanes<4>(D.first) > kMostCancellation * z.first;
+    const bool second = sum_lanes<4>(D.second) > kMostCancellation * z.second;
+    if (first || second) sweep.flags.at(work.segment.sequence, work.head) = 1;
   }
 
   CW_DEVICE void carry(int step, Carried& S) const {

@@ -113,13 +113,31 @@ TEST_CASE("a large token in the middle spoils neither the earlier tokens nor the
         const Case c = s.run(inputs, {.deterministic = deterministic});
         const std::string what = concat(factor, " times ", name);
         check_tokens(c, truth, every_result(c), 0, token, what);
-        // After a large v, dg is a small difference of terms of v's size: see docs/numerics.md.
-        std::vector<std::string> later = every_result(c);
-        if (name == std::string("v")) std::erase(later, "dg");
-        if (name != std::string("k")) check_tokens(c, truth, later, token + 1, T, what);
+        if (name != std::string("k")) check_tokens(c, truth, every_result(c), token + 1, T, what);
       }
     }
   });
+}
+
+// There dg is a small difference of terms of that value's size. The last tokens have the least
+// weight, and so the smallest dg.
+TEST_CASE("dg is right after a large value") {
+  for (const Subject& s : chunked_in(DType::bfloat16)) {
+    Recipe recipe = several_tiles(16, /*gated=*/true);
+    recipe.sizes.T = 700;
+    recipe.sizes.HV = 2;
+    for (const std::int64_t token : {0, 600}) {
+      Case c = s.make(recipe);
+      scale_token(c["v"], token, 1e6);
+      const Truth truth(c);
+      c = s.run(c, {.deterministic = token > 0});
+      for (const std::int64_t begin : {601, 680}) {
+        CHECK_MESSAGE(error_in_tokens(c, truth, "dg", begin, begin + 20) <= kBound / 4,
+                      "from token ", begin, " with a large value at ", token, " on ",
+                      s.backend.name);
+      }
+    }
+  }
 }
 
 TEST_CASE("a large key that a gate has cut off stays hidden") {

@@ -70,9 +70,19 @@ struct KeyGradients {
     Accumulator dS =
         make_tile([&](int i) { return P.x[i] * (dP.x[i] - queries.delta.at_column(i)); });  // (P4)
     if (!both_ordinary) dS = zero_where_certain(dS, P) * queries.units.of_row;
+    if (kernel.workspace.gated) correct_gates(P, queries, head);
     multiply_add(dV, narrow<T>(kBoost * P), consumer.values(item));
     dx.start_adding(dS, consumer.vectors(item));
     wait_for(dV, dx.sums);
+  }
+
+  /// The queries' kernel found dG with a `delta` that is slightly off. Each key's dG gets back its
+  /// share of that error. (P23)
+  CW_DEVICE void correct_gates(const Accumulator& P, const QueryStats& queries, int head) const {
+    RowSums corrections;
+    corrections.add(P * queries.delta_error);
+    const Sums sums = kernel.workspace.d_gates.at(kernel.query_head(tile_group, head), number());
+    for_own_rows(corrections.own(), [&](int row, float sum) { sums.add(row, sum); });
   }
 
   /// The epilogue. The tile's own queries add to dv only: queries.cu finds the gradient of their

@@ -5,6 +5,7 @@
 #include "cuda/path/chunked/floats.cuh"
 #include "cuda/path/chunked/logits.cuh"
 #include "cuda/tile/launch.cuh"
+#include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::path::CW_RUNG {
@@ -93,19 +94,33 @@ struct QueryGradients {
 
     // A key with little attention gets its gradient only from small entries of dS. So each row's
     // max-abs goes to the top of float16's range, which keeps the most of them.
-    constexpr float kHeadroom = 0x1p-14f;
+    const RowsInUnits<fp16> d_logits(dS);
     GradientUnits& units = *workspace.d_query_units.at(tile_group.head, number());
-    const Pair logit_units = unit_of(kHeadroom * row_max_abs(own_max_abs(dS)));
-    store_own_rows(units.of_logits, logit_units);
-    store_image(workspace.d_logits.at(tile_group.head, number()),
-                narrow<fp16>(per(logit_units) * dS), own.scratch);
+    store_own_rows(units.of_logits, d_logits.units);
+    store_image(workspace.d_logits.at(tile_group.head, number()), d_logits.rounded, own.scratch);
     const auto whole = dx.finish(max_abs_with_keys);
     store_own_rows(units.of_vectors, whole.units);
     store_image(workspace.d_queries.of_tile.at(tile_group.head, number()), whole.rows, own.scratch);
     if (!workspace.gated) return;
 
-    add_to_gates(strict_lower(dS), tile_group.tile + consumer.index());
-    for_own_rows(d_gate.own(), [&](int row, float sum) {
+    finish_gates(dS, P);
+  }
+
+  /// Adds the tile's own logits to dG. A whole row of dS should sum to zero, so its sum is the
+  /// error of `delta`. This takes that error out of the tile's own terms, and keys.cu takes it out
+  /// of the earlier tiles'. (P23)
+  CW_DEVICE void finish_gates(const Accumulator& dS, const Accumulator& P) {
+    RowSums whole_rows = d_gate;
+    whole_rows.add(dS);
+    const Pair delta_error = whole_rows.own();
+    store_own_rows(stats().delta_error, delta_error);
+    add_to_gates(strict_lower(dS - delta_error * P), tile_group.tile + consumer.index());
+
+    RowSums own_weight;
+    own_weight.add(P);
+    const Pair earlier_weight = Pair{1, 1} - own_weight.own();
+    const Pair row_terms = d_gate.own() - delta_error * earlier_weight;
+    for_own_rows(row_terms, [&](int row, float sum) {
       workspace.d_gates.at(tile_group.head, number()).add(row, sum);
     });
   }

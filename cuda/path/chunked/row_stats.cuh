@@ -53,6 +53,7 @@ struct alignas(16) QueryStats {
   Vector lse;           ///< The log-sum-exp.
   Vector lse_at_start;  ///< `lse` minus `gate_from_start`.
   Vector delta;         ///< do'o.
+  Vector delta_error;   ///< With a gate: the mean of do'v under the weights, minus `delta`. (P23)
   /// The key that has over half of a query's attention, and its weight. They stay -1 and 0 unless
   /// that key lies in an earlier tile, and one of the two tiles has a unit other than 1.
   int top_key[kTile];

@@ -205,8 +205,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     } else {
       Accumulator O;
       start_outputs(step, V, S, O);
-      start_adding(step, V, S);
-      wait_for<kFeatureTiles>(O);
+      wait_for(O);  // If the next products start before this, nvcc 13.5 serializes them all.
+      start_adding(step, V, S);  // They overlap the epilogue.
       if constexpr (kDivides) {
         write_numerator(step, O);
       } else {

@@ -71,10 +71,12 @@ if(CHUNKWISE_PROGRAM)
   endforeach()
 endif()
 
-# One kernel of one head size for the newest cards, whichever the build is for. It is never run.
+# One operator's kernels for the oldest card and the newest, whichever the build is for. They are never
+# run.
 if(CHUNKWISE_CUDA AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
-  add_library(chunkwise_sm120_check OBJECT ../cuda/based/portable/kernels.cu)
-  target_link_libraries(chunkwise_sm120_check PRIVATE chunkwise_core)
-  target_compile_options(chunkwise_sm120_check PRIVATE --expt-relaxed-constexpr
-                                                       -gencode=arch=compute_80,code=sm_120)
+  add_library(chunkwise_other_cards_check OBJECT ../cuda/retention/portable/kernel.cu)
+  target_link_libraries(chunkwise_other_cards_check PRIVATE chunkwise_core)
+  target_compile_options(
+    chunkwise_other_cards_check PRIVATE --expt-relaxed-constexpr -gencode=arch=compute_80,code=sm_80
+                                        -gencode=arch=compute_80,code=sm_120)
 endif()

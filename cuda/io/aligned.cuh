@@ -1,4 +1,5 @@
-// Stands between a caller's tensor and a kernel that cannot use it as it is.
+// Copies of a caller's tensors in the workspace, for kernels that need aligned rows or write a
+// result in parts.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace chunkwise::kernels::inline CW_RUNG {
 
-/// The caller's tensor itself where that will do, and otherwise a stand-in in the workspace.
+/// The tensor that a kernel uses: the caller's own if that will do, and otherwise a copy.
 class AlignedCopy {
  public:
   AlignedCopy() = default;
@@ -40,24 +41,24 @@ class AlignedCopy {
   TileLoader map() const { return TileLoader(usable_); }
 
   void copy_in(void* stream) const {
-    if (stands_in_) gather(usable_, given_, {}, stream);
+    if (is_copy_) gather(usable_, given_, {}, stream);
   }
 
   /// With `raw`, the kernel wrote the gradient of raw's normalized rows.
   void copy_out(void* stream, const Tokens& raw = {}) const {
-    if (stands_in_ || raw.data) gather(given_, usable_, raw, stream);
+    if (is_copy_ || raw.data) gather(given_, usable_, raw, stream);
   }
 
  private:
-  AlignedCopy(const Tokens& given, const Tokens& usable, bool stands_in)
-      : given_(given), usable_(usable), stands_in_(stands_in) {}
+  AlignedCopy(const Tokens& given, const Tokens& usable, bool is_copy)
+      : given_(given), usable_(usable), is_copy_(is_copy) {}
 
   Tokens given_;
   Tokens usable_;
-  bool stands_in_ = false;
+  bool is_copy_ = false;
 };
 
-/// A call's vectors, staged for TileLoaders. A pass has only those that it uses.
+/// A call's vectors, aligned for TileLoaders. A pass has only those that it uses.
 struct AlignedVectors {
   AlignedCopy q, k, v;
   AlignedCopy o{};
@@ -86,8 +87,8 @@ struct AlignedVectors {
     return all;
   }
 
-  /// Points the call at these tensors.
-  void stand_in(CommonCall& call) const {
+  /// Replaces the call's tensors by these.
+  void substitute_in(CommonCall& call) const {
     call.q = q.tensor();
     call.k = k.tensor();
     call.v = v.tensor();

@@ -104,8 +104,8 @@ struct Gather {
   }
 };
 
-/// Every block checks all the offsets for itself, so no block waits for another. It then takes a
-/// token or a state at a time. There is usually none.
+/// Every block checks all the offsets for itself, so no block waits for another. Each block then
+/// fills one token or one state at a time. Usually there is nothing to fill.
 struct FinishResults {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 1;

@@ -1,4 +1,5 @@
-// The plain passes over tensors that go before or after an operator's kernels.
+// Small kernels that run before or after an operator's own: copies, sums of parts, and zeros for
+// unused rows.
 #pragma once
 
 #include <initializer_list>
@@ -10,7 +11,8 @@ namespace chunkwise::kernels {
 /// The epsilon of x / sqrt(x'x + epsilon). (D15)
 inline constexpr float kNormEpsilon = 1e-6f;
 
-/// x'x + epsilon, or NaN if x'x has overflowed. Infinity would pass x off as a zero vector.
+/// x'x + epsilon, or NaN if x'x has overflowed. With infinity, x would silently become a zero
+/// vector.
 CW_DEVICE float with_epsilon(float squares) { return 0.0f * squares + (squares + kNormEpsilon); }
 
 /// r = 1 / sqrt(x'x + epsilon). (D15)

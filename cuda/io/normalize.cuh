@@ -1,8 +1,8 @@
-// Normalizes the rows of a chunk where they landed, in shared memory. When a warp's lanes take
-// consecutive rows, the swizzle keeps them in different banks.
+// Normalizes the rows of a chunk in place, in shared memory. When a warp's lanes take
+// consecutive rows, the swizzle avoids bank conflicts.
 //
 // Unpacking the numbers would take most of the instructions, so bf16 is worked on as it is, two
-// numbers at a time. fp16 has not the range for that.
+// numbers at a time. fp16's range is too small for that.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +30,7 @@ CW_DEVICE float squares_of(const Piece& x) {
   }
 }
 
-/// r x, rounded once. For bf16, r is a sum of two.
+/// r x, rounded once. For bf16, r is split into two bf16 terms.
 template <class T>
 CW_DEVICE Piece scaled(Piece x, float r) {
   unrolled<4>([&](int i) {
@@ -46,7 +46,7 @@ CW_DEVICE Piece scaled(Piece x, float r) {
   return x;
 }
 
-/// These three are for a thread with few registers, which takes one row across the tiles.
+/// The next three functions are for a role with few registers. Each thread takes one whole row.
 template <class T, int kCount>
 CW_DEVICE float row_squares(const SharedTile<T> (&tiles)[kCount], int row) {
   float squares = 0;
@@ -75,8 +75,8 @@ CW_DEVICE float normalize_row(SharedTile<T> (&tiles)[kCount], int row) {
   return r;
 }
 
-/// The rest are for a warpgroup that has the registers to load all rows at once. Lanes l and l + 16
-/// share a row.
+/// The rest of this file is for a warpgroup that has the registers to load all rows at once. Lanes
+/// l and l + 16 share a row.
 template <class T, int kCount>
 struct HalfRow {
   static constexpr int kPieces = 4 * kCount;
@@ -96,7 +96,7 @@ struct HalfRow {
     if (lane() < 16) of_rows[row()] = own;
   }
 
-  /// r of the whole row.
+  /// Loads this thread's half of the row, and returns the row's inverse norm r.
   CW_DEVICE float measure() {
     float squares = 0;
     load();
@@ -105,13 +105,13 @@ struct HalfRow {
   }
 };
 
-/// It also writes each row's r.
+/// Normalizes all rows, and writes each row's r.
 template <class T, int kCount>
 CW_DEVICE void normalize_at_once(Vector& inverse_norms, SharedTile<T> (&tiles)[kCount]) {
   HalfRow<T, kCount> own{tiles, {}};
   const float r = own.measure();
   own.keep(inverse_norms, r);
-  if constexpr (std::is_same_v<T, fp16>) {  // Or the compiler would keep them all, unpacked.
+  if constexpr (std::is_same_v<T, fp16>) {  // Load again, or the compiler keeps them unpacked.
     sync_warp();
     own.load();
   }

@@ -1,4 +1,4 @@
-// Deals out the rows of a token tensor so that neighbouring threads have neighbouring pieces. A row
+// Divides the rows of a token tensor among threads, so that their accesses coalesce. A row
 // has 2^row_bits threads, each with eight columns.
 #pragma once
 
@@ -16,7 +16,7 @@ namespace chunkwise::kernels {
 struct RowPiece {
   std::int64_t batch, token, head;
   int column;   ///< It may be past the row's end.
-  bool is_own;  ///< If not, the thread repeats the last row, so that its warp stays whole.
+  bool is_own;  ///< If not, the thread repeats the last row, so that all lanes can shuffle.
 
   CW_DEVICE std::int64_t row_of(const Tokens& tensor) const {
     return tensor.row(batch, token, head);

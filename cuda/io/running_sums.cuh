@@ -1,4 +1,5 @@
-// Sums one number a token along each sequence and head, in float64 or a type of the caller's.
+// Prefix sums of one number for each token, along each sequence and head, in float64 or a type of
+// the caller's.
 #pragma once
 
 #include <cstdint>

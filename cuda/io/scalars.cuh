@@ -1,4 +1,5 @@
-// A chunk's one number a token. A warp moves them: lane l has tokens 2 l and 2 l + 1.
+// Loads and stores a chunk of a tensor with one number for each token, such as beta. One warp does
+// that: lane l has tokens 2 l and 2 l + 1.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace chunkwise::kernels {
 
-/// A lane's two numbers, on their way from global memory.
+/// A lane's two numbers, while their loads from global memory are in flight.
 struct ScalarsInFlight {
   Tokens::Halves elements[2];
 
@@ -33,7 +34,7 @@ CW_DEVICE Pair read_scalars(const Tokens& tensor, const ChunkRows& rows, int hea
   return ScalarsInFlight::from(tensor, rows, head).wait(tensor, rows);
 }
 
-/// The same, for a tensor that stands for `otherwise` if it is absent.
+/// The same, but if the tensor is absent, every token has the value `otherwise`.
 CW_DEVICE Pair read_scalars_or(const Tokens& tensor, float otherwise, const ChunkRows& rows,
                                int head) {
   if (tensor.data) return read_scalars(tensor, rows, head);

@@ -130,13 +130,13 @@ struct State {
 
   CW_DEVICE State transposed() const { return {data, V, K, v_stride, k_stride}; }
 
-  /// Only `count` columns.
+  /// The same state with only `count` of its columns.
   CW_DEVICE State some_columns(int column, int count) const {
     return {data ? data + column * v_stride : nullptr, K, count, k_stride, v_stride};
   }
 };
 
-/// By a whole block.
+/// All threads of the block call it.
 template <int kThreads>
 CW_DEVICE void copy_state(const State& to, const State& from) {
   for (int i = thread_index(); i < to.K * to.V; i += kThreads) {
@@ -161,7 +161,7 @@ struct States {
             head_stride};
   }
 
-  /// Only `count` rows of each.
+  /// The same states with only `count` of their rows.
   States some_rows(std::int64_t row, std::int64_t count) const {
     States part = *this;
     if (first.data) part.first.data += row * first.k_stride;

@@ -22,7 +22,7 @@ struct Recurrent {
   using Vectors = float[kWindow][kRows * kWarp];
   struct Window {
     Vectors query, key, a, b;
-    WindowValues value;  ///< The output takes its place.
+    WindowValues value;  ///< The output overwrites it.
     WindowValues u;
   };
 

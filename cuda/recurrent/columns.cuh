@@ -34,8 +34,8 @@ CW_DEVICE float dot(const Four& a, const Four& b) {
   return a.x[0] * b.x[0] + a.x[1] * b.x[1] + a.x[2] * b.x[2] + a.x[3] * b.x[3];
 }
 
-/// A block's columns on their way between registers and global memory, which wants neighbouring
-/// lanes on neighbouring addresses. The padding keeps a column out of one bank.
+/// A block's columns pass through this between registers and global memory, so that the global
+/// accesses coalesce. The padding avoids bank conflicts.
 template <int kRows>
 struct StateBuffer {
   float at[kRows * kWarp][kBlockColumns + 1];

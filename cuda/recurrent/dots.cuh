@@ -5,7 +5,7 @@
 
 namespace chunkwise::kernels {
 
-/// Q K' for one tile. The padding keeps a column out of one bank.
+/// Q K' for one tile. The padding avoids bank conflicts.
 struct Dots {
   float at[kTile][kTile + 1];
 };

@@ -10,8 +10,9 @@ namespace {
 /// The state, as `faded` times the sum of `stored` and `recent`.
 ///
 /// Multiplying float32 numbers by a gamma within 2^-25 of 1 would change nothing, so the decay
-/// gathers in float64 until it amounts to a factor of 2. Adding small terms to a sum of a million
-/// would lose them too, so they gather in `recent`, which also keeps what fold() had to round off.
+/// accumulates in float64 until it amounts to a factor of 2. Adding small terms to a sum of a
+/// million would lose them too, so they accumulate in `recent`, which also keeps what fold() had to
+/// round off.
 template <int kRows>
 struct FadingState {
   Columns<kRows> stored;

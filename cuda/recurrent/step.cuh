@@ -1,6 +1,6 @@
 // A decode step of the delta rule, IPLR or retention, in float32. It does little but read the state
-// and write it back, so the state goes straight between global memory and registers, and is on its
-// way before anything else is asked for.
+// and write it back, so the state goes straight between global memory and registers, and its loads
+// are started before any others.
 //
 // A packed sequence may still have any number of tokens, and each then waits for its own inputs.
 #pragma once
@@ -15,8 +15,8 @@
 namespace chunkwise::kernels {
 
 /// A thread's part of a state, in registers: one column, and of that one row in every kStripes. It
-/// holds 32 rows: with fewer, finding its place would take longer than moving them. Vectors are
-/// read from shared memory, where zeros pad them.
+/// holds 32 rows: with fewer, computing addresses would take longer than the loads and stores.
+/// Vectors are read from shared memory, where zeros pad them.
 template <int kStripes>
 struct Stripe {
   static constexpr int kRows = kWarp;
@@ -54,7 +54,8 @@ struct Stripe {
     unrolled<kRows>([&](int i) { S[i] += x[first_row + kStripes * i] * y; });
   }
 
-  /// S = keep S + (change S + x y'). A change that S's last place cannot show goes in with x y'.
+  /// S = keep S + (change S + x y'). A change too small to alter S by itself is added to x y'
+  /// first.
   CW_DEVICE void fade_and_write(float keep, float change, const float* x, float y) {
     unrolled<kRows>(
         [&](int i) { S[i] = keep * S[i] + (change * S[i] + x[first_row + kStripes * i] * y); });
@@ -113,7 +114,8 @@ struct StepByColumns {
     const auto take = [&](std::int64_t t) {
       rule.token(S, shared.vectors, Row{span.batch, span.first + t, head}, first_column + S.column);
     };
-    // The first is apart, as what the compiler hoists out of a loop would not fit in registers.
+    // The first token is outside the loop. What the compiler would hoist for it does not fit in
+    // registers.
     if (span.tokens > 0) take(0);
     for (std::int64_t t = 1; t < span.tokens; ++t) take(t);
     S.store(call.ht.at(n, head), first_column);
@@ -128,7 +130,8 @@ struct ColumnRule {
   static constexpr int kOwn = divide_up(kLength, kColumnThreads);
   using Vectors = float[kVectors][kLength];
 
-  /// This thread's entries of a vector. With no branch, the loads of all vectors fly together.
+  /// This thread's entries of a vector. With no branch, the loads of all vectors are in flight
+  /// together.
   struct Entries {
     float x[kOwn];
 

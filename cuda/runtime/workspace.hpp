@@ -56,13 +56,13 @@ struct Arenas {
   Arena saved;
 };
 
-/// The kernels of a pass, with their memory laid out. Nothing is written until this is called, so a
-/// pass is planned by preparing it and dropping the result.
+/// Launches the kernels of a pass whose memory has been laid out. Nothing is written until it is
+/// called, so plan() prepares a pass and never calls this.
 using Launches = std::function<void(void* stream)>;
 
 /// Runs prepare(0, arenas) and then prepare(1, arenas) in the same workspace.
 template <class Function>
-Launches in_turn(Arenas& arenas, const Function& prepare) {
+Launches one_after_another(Arenas& arenas, const Function& prepare) {
   Arenas again = arenas;
   const Launches first = prepare(0, arenas);
   const Launches second = prepare(1, again);

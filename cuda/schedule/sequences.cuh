@@ -52,8 +52,8 @@ struct Sequences {
     return {0, first, larger(boundary(n + 1), first) - first};
   }
 
-  /// Numbers all the chunks of all the sequences, with no running sum: a packed sequence may waste
-  /// one number. This is the number of sequence n's first. A chunk has kSize tokens.
+  /// The number of sequence n's first chunk, among all chunks of the batch. It needs no prefix sum,
+  /// because each packed sequence may leave one number unused. A chunk has kSize tokens.
   template <int kSize = kTile>
   CW_DEVICE std::int64_t first_chunk(std::int64_t n) const {
     return offsets ? boundary(n) / kSize + n : n * ((T + kSize - 1) / kSize);
@@ -70,7 +70,8 @@ struct Sequences {
     return last_that([&](std::int64_t n) { return first_chunk<kSize>(n) <= chunk; });
   }
 
-  /// The last sequence that passes a test which only a first few pass, or else 0.
+  /// Binary search: the last sequence that passes the test, or 0 if none does. All sequences before
+  /// it must pass too.
   template <class Test>
   CW_DEVICE std::int64_t last_that(const Test& passes) const {
     std::int64_t low = 0;
@@ -86,7 +87,7 @@ struct Sequences {
     return low;
   }
 
-  /// One more than any chunk's number.
+  /// How many numbers first_chunk() may use: the size of an array with an entry for each chunk.
   std::int64_t chunk_numbers(int size = kTile) const {
     return offsets ? T / size + count : count * divide_up(T, size);
   }

@@ -8,8 +8,8 @@
 namespace chunkwise::kernels {
 namespace {
 
-/// Columns of the state do not mix, so a block carries a few through all segments of a sequence.
-/// Thread k holds row k.
+/// Columns of the state do not mix, so a block carries eight of them through all segments of a
+/// sequence. Thread k holds row k.
 struct LinkSegments {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 2;
@@ -58,7 +58,8 @@ struct LinkSegments {
     return row;
   }
 
-  /// Row k of Phi S + Psi. The sum goes in runs, so that all threads have a share of it. (D16)
+  /// Row k of Phi S + Psi. The sum over Phi's columns is cut into runs, so that all threads have
+  /// work. (D16)
   CW_DEVICE static Row apply(const State& Phi, Shared& shared, Row sum, int k) {
     const int runs = (Phi.K + kRun - 1) / kRun;
     for (int item = thread_index(); item < runs * Phi.K; item += kThreads) {

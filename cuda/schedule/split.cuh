@@ -3,8 +3,8 @@
 // With few heads there are too few (sequence, head) pairs to fill the GPU. But a run of tokens acts
 // on the state as an affine map, S_out = Phi S_in + Psi (D16), so a sweep can go in three launches:
 //
-//   1. Summarize: every segment finds its Psi by starting from S = 0, and its Phi from S = I, V =
-//   0.
+//   1. Summarize: every segment finds its Psi by starting from S = 0, and its Phi by starting
+//      from S = I with V = 0.
 //   2. link_segments() chains the maps, which gives the state at the start of each segment.
 //   3. The sweep itself runs on all segments at once.
 //
@@ -27,8 +27,8 @@ struct Segment {
   int tokens = 0;
   std::int64_t first_chunk = 0;  ///< As Sequences numbers them.
   int slot = -1;                 ///< -1 for a whole sequence.
-  int index = 0;                 ///< Its place among ...
-  int siblings = 1;              ///< ... the segments of its sequence.
+  int index = 0;                 ///< Which of its sequence's segments it is.
+  int siblings = 1;              ///< How many segments that sequence has.
 
   CW_DEVICE bool exists() const { return sequence >= 0; }
   CW_DEVICE int chunks() const { return (tokens + kTile - 1) / kTile; }

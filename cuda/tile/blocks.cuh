@@ -73,10 +73,10 @@ struct Block16 {
     for (int t = 0; t < kTerms; ++t) store_block<false>(tiles[t], i, j, pair[t]);
   }
 
-  /// Of terms. In fp16 that of the two small ones is too small to count.
+  /// The products of one term with another. In fp16, that of the two small terms is negligible.
   static constexpr int kProducts = std::is_same_v<T, fp16> ? 2 * kTerms - 1 : kTerms * kTerms;
 
-  /// sum + this right.
+  /// `sum` plus the product of this block and `right`.
   CW_DEVICE BlockSum times(const Block16& right, BlockSum sum = {}) const {
     unrolled<kProducts>([&](int e) {
       warp_multiply_add<T>(&sum.x[0], pair[e / 2], &right.pair[e % 2][0]);
@@ -85,8 +85,8 @@ struct Block16 {
     return sum;
   }
 
-  /// That matrix of this right, and zeros. Each product has a sum of its own, so none waits for
-  /// another.
+  /// The lower left 8 x 8 matrix of the product of this block and `right`, with zeros elsewhere.
+  /// Each product has a sum of its own, so none waits for another.
   CW_DEVICE BlockSum lower_left_of_product(const Block16& right) const {
     BlockSum sum;
     unrolled<kProducts>([&](int e) {

@@ -14,7 +14,7 @@
 
 namespace chunkwise::tile::inline CW_RUNG {
 
-/// The tiles that are wanted, if that is only the first.
+/// The first kTerms of the two tiles.
 template <int kTerms, class T>
 CW_DEVICE auto& first_terms(SharedTile<T> (&terms)[2]) {
   return reinterpret_cast<SharedTile<T>(&)[kTerms]>(terms);

@@ -59,7 +59,7 @@ CW_DEVICE void multiply(Accumulator& sum, const Left& left, const Right& right, 
 
 template <class Left, class Right>
 CW_DEVICE void multiply_add(Accumulator& sum, const Left& left, const Right& right) {
-  multiply(sum, left, right, true);
+  multiply(sum, left, right, /*add=*/true);
 }
 
 /// The width of a matrix, which is an array of tiles or stands for one.
@@ -73,7 +73,8 @@ template <class Left, class Right>
 CW_DEVICE void multiply_rows(Accumulator& sum, const Left& left, const Right& right) {
   static_assert(kTilesIn<Left> == kTilesIn<Right>);
 #pragma unroll
-  for (int i = 0; i < kTilesIn<Right>; ++i) multiply(sum, left[i], transposed(right[i]), i > 0);
+  for (int i = 0; i < kTilesIn<Right>; ++i)
+    multiply(sum, left[i], transposed(right[i]), /*add=*/i > 0);
 }
 
 /// sums += left right, for a right factor that is kCount tiles wide.

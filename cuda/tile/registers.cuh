@@ -109,7 +109,7 @@ CW_DEVICE Accumulator operator*(const Accumulator& tile, const Vector& factors) 
   return make_tile([&](int i) { return tile.x[i] * factors.at_column(i); });
 }
 
-/// Column less row of a thread's element i, relative to its element 0.
+/// The column minus the row of a thread's element i, relative to its element 0.
 constexpr int past_diagonal(int i) { return 8 * (i / 4) + i % 2 - 8 * (i / 2 % 2); }
 
 /// A triangle, with or without the diagonal. The rest is dropped even if it is not finite.
@@ -129,8 +129,12 @@ CW_DEVICE Accumulator taylor(const Accumulator& tile, float factor = 1) {
   return make_tile([&](int i) { return 1 + tile.x[i] * (factor + half_square * tile.x[i]); });
 }
 
-CW_DEVICE Accumulator strict_lower(const Accumulator& tile) { return lower(tile, false); }
-CW_DEVICE Accumulator strict_upper(const Accumulator& tile) { return upper(tile, false); }
+CW_DEVICE Accumulator strict_lower(const Accumulator& tile) {
+  return lower(tile, /*with_diagonal=*/false);
+}
+CW_DEVICE Accumulator strict_upper(const Accumulator& tile) {
+  return upper(tile, /*with_diagonal=*/false);
+}
 
 /// The entries of the diagonal in this thread's two rows.
 CW_DEVICE Pair diagonal_of(const Accumulator& tile) {

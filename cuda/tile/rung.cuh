@@ -2,7 +2,7 @@
 //
 //                  products                 copies                  a block
 //     portable     mma.sync, at once        cp.async, by threads    one warpgroup, roles in turn
-//     hopper       wgmma, in the background TMA         roles side by side
+//     hopper       wgmma, in the background TMA                     warp specialization
 //
 // Both keep tiles alike, in registers and in shared memory. So the chunk arithmetic is written
 // once, and compiled for each. All that depends on the rung goes in the namespace CW_RUNG, where

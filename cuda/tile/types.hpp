@@ -1,5 +1,5 @@
-// The nouns of the tile layer. Everything on the tensor cores is a 64 x 64 tile, in one of three
-// homes: float32 registers, 16-bit registers, or shared memory. A wider matrix is an array of
+// The types of the tile layer. Every matrix on the tensor cores is a 64 x 64 tile, in one of three
+// places: float32 registers, 16-bit registers, or shared memory. A wider matrix is an array of
 // tiles.
 #pragma once
 
@@ -38,7 +38,8 @@ struct Accumulator {
 };
 
 /// A 16-bit tile in registers: pair[i] holds elements 2 i and 2 i + 1 of the Accumulator. That is
-/// also how the tensor cores want a left operand, so a result feeds the next product where it lies.
+/// also how the tensor cores want a left operand, so a result feeds the next product without
+/// leaving its registers.
 template <class T>
 struct Operand {
   std::uint32_t pair[16];
@@ -50,7 +51,8 @@ struct alignas(16) Piece {
 };
 
 /// A 16-bit tile in shared memory. Piece c of row r is stored at position c ^ (r % 8) of that row,
-/// the "128-byte swizzle", so eight pieces of a row or of a column lie in eight different banks.
+/// the "128-byte swizzle", so eight pieces of a row or of a column lie in different banks: there
+/// are no bank conflicts.
 template <class T>
 struct alignas(1024) SharedTile {
   Piece rows[kTile][kTile / 8];
@@ -61,8 +63,8 @@ struct Image {
   Piece rows[kTile][kTile / 8];
 };
 
-/// A transaction barrier in shared memory. A phase ends when the expected threads have arrived and
-/// the expected bytes have landed.
+/// An mbarrier: a barrier in shared memory that also counts bytes. A phase ends when the expected
+/// threads have arrived and the expected bytes have been loaded.
 struct Barrier {
   std::uint64_t state;
 };

@@ -23,29 +23,27 @@ constexpr int kBarriers = 16;
 /// cache.
 constexpr std::size_t kStackBytes = std::size_t{128} * 1024 + 320;
 
-struct Fiber : Context {
-  bool finished = true;
-  const char* waiting_for = nullptr;
-  bool (*ready)(const void*) = nullptr;
-  const void* context = nullptr;
-
-  bool can_run() const { return !finished && (!ready || ready(context)); }
-};
-
 /// Threads that wait for one another.
 struct Meeting {
   int present = 0;
   int round = 0;
 
   /// True for the last to come.
-  bool attend(const char* what, int expected) {
-    if (++present < expected) {
-      wait_until(what, [this, joined = round] { return round != joined; });
-      return false;
-    }
-    present = 0;
-    ++round;
-    return true;
+  bool attend(const char* what, int expected);
+};
+
+/// Most waits are for a meeting, so those are checked without a call.
+struct Fiber : Context {
+  bool finished = true;
+  const char* waiting_for = nullptr;
+  const Meeting* meeting = nullptr;  ///< If it waits for one,
+  int round = 0;                     ///< and the round that it came to.
+  bool (*ready)(const void*) = nullptr;
+  const void* context = nullptr;
+
+  bool can_run() const {
+    if (meeting) return meeting->round != round;
+    return !finished && (!ready || ready(context));
   }
 };
 
@@ -69,11 +67,12 @@ Context scheduler;
 std::array<Fiber, kMostThreads> fibers;
 
 /// Goes on with the first of a warp's lanes, from `lane` round, that can run. False if none can.
-bool resume_lane(Context& from, int warp, int lane) {
+[[gnu::always_inline]] inline bool resume_lane(Context& from, int warp, int lane) {
   for (unsigned i = 0; i < kWarp; ++i) {
     const int thread = warp * kWarp + static_cast<int>((lane + i) % kWarp);
     if (!fibers[thread].can_run()) continue;
     here.thread = thread;
+    fibers[thread].meeting = nullptr;
     fibers[thread].ready = nullptr;
     from.switch_to(fibers[thread]);
     return true;
@@ -82,9 +81,23 @@ bool resume_lane(Context& from, int warp, int lane) {
 }
 
 /// A warp's lanes hand over to one another, and to the scheduler once none can go on.
-void suspend() {
+[[gnu::always_inline]] inline void suspend() {
   Fiber& own = fibers[here.thread];
   if (!resume_lane(own, here.thread / kWarp, here.thread + 1)) own.switch_to(scheduler);
+}
+
+[[gnu::always_inline]] inline bool Meeting::attend(const char* what, int expected) {
+  if (++present >= expected) {
+    present = 0;
+    ++round;
+    return true;
+  }
+  Fiber& own = fibers[here.thread];
+  own.waiting_for = what;
+  own.meeting = this;
+  own.round = round;
+  suspend();
+  return false;
 }
 
 void fiber_main() {
@@ -99,6 +112,7 @@ void start(int thread) {
   Fiber& fiber = fibers[thread];
   fiber.start_at(fiber_main, {&stacks[thread * kStackBytes], kStackBytes});
   fiber.finished = false;
+  fiber.meeting = nullptr;
   fiber.ready = nullptr;
 }
 

@@ -75,6 +75,16 @@ struct Product {
   }
 };
 
+/// C += A B, in an order that the compiler can vectorize.
+void multiply_add(float (&C)[16][8], const float (&A)[16][16], const float (&B)[16][8]) {
+  for (int i = 0; i < 16; ++i) {
+    for (int m = 0; m < 16; m += 2) {
+#pragma GCC unroll 1
+      for (int j = 0; j < 8; ++j) C[i][j] += A[i][m] * B[m][j] + A[i][m + 1] * B[m + 1][j];
+    }
+  }
+}
+
 std::deque<Product>& own_products() {
   static std::map<int, std::deque<Product>> of_warp;
   return of_warp[position().thread / kWarp];
@@ -142,22 +152,24 @@ void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_
     const std::uint32_t* right;
   } own{sum, left, right};
   in_warp("mma", own, [unpack](const Lanes<Part>& lanes) {
-    Pair rows[16][8];    // of the left factor
-    Pair columns[8][8];  // of the right
+    float A[16][16];
+    float B[16][8];
+    float C[16][8];
     for (int l = 0; l < kWarp; ++l) {
       for (int m = 0; m < 4; ++m) {
-        rows[row_of(l, 2 * m)][column_of(l, 2 * m) / 2] = unpack(lanes[l]->left[m]);
+        const Pair pair = unpack(lanes[l]->left[m]);
+        std::memcpy(&A[row_of(l, 2 * m)][column_of(l, 2 * m)], &pair, sizeof pair);
       }
-      for (int m = 0; m < 2; ++m) columns[l / 4][l % 4 + 4 * m] = unpack(lanes[l]->right[m]);
+      for (int m = 0; m < 2; ++m) {
+        const Pair pair = unpack(lanes[l]->right[m]);
+        B[column_of(l, 4 * m)][l / 4] = pair.first;
+        B[column_of(l, 4 * m) + 1][l / 4] = pair.second;
+      }
+      for (int i = 0; i < 4; ++i) C[row_of(l, i)][column_of(l, i)] = lanes[l]->sum[i];
     }
+    multiply_add(C, A, B);
     for (int l = 0; l < kWarp; ++l) {
-      for (int i = 0; i < 4; ++i) {
-        for (int m = 0; m < 8; ++m) {
-          const Pair a = rows[row_of(l, i)][m];
-          const Pair b = columns[column_of(l, i)][m];
-          lanes[l]->sum[i] += a.first * b.first + a.second * b.second;
-        }
-      }
+      for (int i = 0; i < 4; ++i) lanes[l]->sum[i] = C[row_of(l, i)][column_of(l, i)];
     }
   });
 }
@@ -167,6 +179,14 @@ void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_
 namespace chunkwise::tile {
 
 using namespace host_double;
+
+const std::array<float, 1 << 16> kFloat16Values = [] {
+  std::array<float, 1 << 16> values{};
+  for (std::size_t bits = 0; bits < values.size(); ++bits) {
+    values[bits] = static_cast<float>(core::from_float16(static_cast<std::uint16_t>(bits)));
+  }
+  return values;
+}();
 
 std::uint32_t transpose_matrix(std::uint32_t pair) {
   in_warp("movmatrix", pair, [](const auto& lanes) {

@@ -251,7 +251,7 @@ struct Worker {
   }
 
   /// Overwrites tiles of Q and K with their gradients. No worker may still be reading those tiles.
-  CW_DEVICE void hand_over(const KeyGradients& d, int i, auto& in) const {
+  CW_DEVICE void store_key_gradients(const KeyGradients& d, int i, auto& in) const {
     store(in.Q[key_tile(i)], narrow<T>(d.Q));
     store(in.K[key_tile(i)], narrow<T>(d.K));
     fence_async();

@@ -123,7 +123,7 @@ Launches backward(const Call& call, Arenas& arenas) {
   const std::int64_t half = call.shape.H / 2;
   const bool half_fills_gpu = 10 * call.shape.N * half * parts >= 9 * std::int64_t{call.gpu.sms};
   if (parts == 1 || !half_fills_gpu || keeps_states(call)) return backward_at_once(call, arenas);
-  return in_turn(arenas, [&](int turn, Arenas& shared) {
+  return one_after_another(arenas, [&](int turn, Arenas& shared) {
     const Call part =
         turn == 0 ? call.some_heads(0, half) : call.some_heads(half, call.shape.H - half);
     return backward_at_once(part, shared);

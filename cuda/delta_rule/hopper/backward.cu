@@ -81,7 +81,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
           // No worker still reads these tiles of Q and K, nor after the last tile dP, M or E.
           sync_first_groups<Memory::kWorkers>();
         }
-        worker.hand_over(d, i, in);
+        worker.store_key_gradients(d, i, in);
       });
     } else {
       memory.middle_pipeline.release(step);

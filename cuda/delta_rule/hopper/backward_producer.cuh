@@ -81,7 +81,7 @@ struct BackwardProducer {
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(work, chunk), full);
       sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full);
-      wait_for_stores();  // The last dV has left.
+      wait_for_stores();  // The last dV has been stored.
     }
     fetch(middle.dV[0], inverse + kImageBytes, full);
     memory.middle_pipeline.fill(step);
@@ -94,7 +94,8 @@ struct BackwardProducer {
     }
   }
 
-  /// What has a single buffer must load fast once that is free, so it waits in the L2 cache.
+  /// Inputs with a single buffer must load quickly once it is free, so they are prefetched into the
+  /// L2 cache.
   CW_DEVICE void prefetch(int step) const {
     const int chunk = chunk_at(step);
     prefetch_bytes(sweep.checkpoints.factors(work, chunk), Kept::kFactorBytes);
@@ -109,7 +110,7 @@ struct BackwardProducer {
     }
   }
 
-  /// Gates go in kStages steps ahead of the dbeta and dg that come out.
+  /// Loads the gates kStages steps ahead of the step whose dbeta and dg it stores.
   CW_DEVICE void copy_scalars(int steps) const {
     memory.middle_pipeline.fill(0);
     for (int ahead = 0; ahead < steps + kStages; ++ahead) {

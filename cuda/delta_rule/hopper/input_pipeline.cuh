@@ -26,7 +26,8 @@ class InputPipeline : public Pipeline<kStages> {
     raw_.init(1, 1);
   }
 
-  /// Where the loads of q and k report: to the normalizers if there are any.
+  /// The barrier for the loads of q and k. If they are to be normalized, the normalizers wait on
+  /// it.
   CW_DEVICE Barrier& key_barrier(int item, bool normalize) {
     return normalize ? raw_.full_barrier(item) : this->full_barrier(item);
   }
@@ -37,7 +38,8 @@ class InputPipeline : public Pipeline<kStages> {
     this->fill(item);
   }
 
-  /// Calls f(slot) between an item's q and k landing and its being full. Each normalizer does this.
+  /// Calls f(slot) once an item's q and k have loaded, and before it counts as full. Each
+  /// normalizer does this.
   template <class Function>
   CW_DEVICE void while_raw(int item, const Function& f) {
     raw_.wait_full(item);

@@ -117,7 +117,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
         KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
         if (scales) d = {r_q * d.Q, r_k * d.K};
         sync_group();  // No warp still reads these tiles of Q and K.
-        worker.hand_over(d, p, in);
+        worker.store_key_gradients(d, p, in);
         if constexpr (Memory::kPagesKeys) {
           sync_group();  // These tiles of dQ and dK are complete.
           store_keys(step, p);

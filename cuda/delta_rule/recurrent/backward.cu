@@ -31,7 +31,7 @@ struct RecurrentBackward {
 
   struct Shared {
     union {
-      Window<kRows> window;  ///< r takes the place of v; dq, dk, dbeta and dg, that of the rest.
+      Window<kRows> window;  ///< r overwrites v. dq, dk, dbeta and dg overwrite the rest.
       StateBuffer<kRows> buffer;
     };
     WindowValues d_o;  ///< dv overwrites it.

@@ -39,7 +39,7 @@ struct RecurrentForward {
         window.correct(S, t);                      // (D1), (D2)
         window.v.replace(t, S.read(window.q[t]));  // (D3)
       }
-      sync_block();  // Every warp's outputs have taken the place of v.
+      sync_block();  // Every warp's outputs have overwritten v.
       window.v.store(o, place);
     }
     S.store(ht.at(n, whole.head), whole.first_column, shared.buffer);

@@ -18,7 +18,7 @@ CW_DEVICE void report_loads(Barrier& full) { arrive(full); }
 
 /// A token tensor, described so that TMA itself clips a chunk at its sequence's end.
 ///
-/// The engine clips a box at the edge of the tensor: what lies beyond loads as zeros and is not
+/// TMA clips a box at the edge of the tensor: what lies beyond loads as zeros and is not
 /// stored. That pads any head size to whole tiles, and ends the sequences of a dense batch.
 ///
 /// But the rows after a packed sequence belong to the next. So with B = 1, three dimensions name a
@@ -108,7 +108,7 @@ CW_DEVICE void fetch(Target& target, const void* source, Barrier& full,
   load_bytes(&target, source, bytes, full);
 }
 
-/// The block waits for its loads, as others share its SM.
+/// For a block with no pipeline: it waits for each load, while other blocks keep the SM busy.
 class SerialProducer {
  public:
   CW_DEVICE explicit SerialProducer(Barrier& full) : full_(full) {

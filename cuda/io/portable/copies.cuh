@@ -1,5 +1,5 @@
-// Copies by threads, a piece at a time. A load that is given a Barrier is made by one warp, which
-// then calls report_loads(). Any other, and every store, is shared by a warpgroup.
+// Copies by cp.async, 16 bytes for each thread at a time. A load that is given a Barrier is made by
+// one warp, which then calls report_loads(). Any other, and every store, is shared by a warpgroup.
 #pragma once
 
 #include <cstdint>
@@ -87,7 +87,7 @@ CW_DEVICE void fetch(Target& target, const void* source, FullBarrier&& /*full*/,
   }
 }
 
-/// The block waits for its loads, as others share its SM.
+/// For a block with no pipeline: it waits for each load, while other blocks keep the SM busy.
 struct SerialProducer {
   // NOLINTBEGIN(readability-convert-member-functions-to-static): Hopper's has a state.
   CW_DEVICE explicit SerialProducer(Barrier& /*unused*/) {}

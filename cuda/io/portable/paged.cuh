@@ -1,8 +1,8 @@
 // A matrix that is too wide for shared memory, and so is there one tile at a time.
 //
-// It stands for an array of tiles. Naming another of them loads that one, and waits for it. This
-// works because a product has finished with its factors when it returns, so the chunk arithmetic
-// need not know. It is slow, and kept for where 99 KB leave no choice.
+// It looks like an array of tiles. Indexing a tile that is not resident loads it, and waits for it.
+// This works because a product has finished with its factors when it returns, so the chunk
+// arithmetic need not know. It is slow, and kept for where 99 KB leave no choice.
 #pragma once
 
 #include "cuda/io/normalize.cuh"
@@ -10,8 +10,8 @@
 
 namespace chunkwise::kernels::inline portable {
 
-/// Tile 0 is there at first. `source.load(page, p)` lands tile p. The whole warpgroup must name the
-/// same tiles in the same order.
+/// Tile 0 is resident at first. `source.load(page, p)` loads tile p. All threads of the warpgroup
+/// must index the same tiles in the same order.
 template <class T, int kCount, class Source>
 struct Paged {
   static constexpr int kTiles = kCount;
@@ -76,7 +76,7 @@ CW_DEVICE float normalize_rows(PagedChunk<T, kCount>& chunk, int half) {
   return inverse_norm(chunk.source.squares);
 }
 
-/// The same for a chunk that is all there.
+/// The same for a chunk that is not paged.
 template <class T, int kCount>
 CW_DEVICE float normalize_rows(SharedTile<T> (&chunk)[kCount], int half) {
   return thread_index() / kTile == half ? normalize_row(chunk, thread_index() % kTile) : 1.0f;

@@ -34,7 +34,7 @@ struct AlignedCall {
     vectors.copy_in(stream);
     a.copy_in(stream);
     b.copy_in(stream);
-    vectors.stand_in(call);
+    vectors.substitute_in(call);
     call.a = a.tensor();
     call.b = b.tensor();
     call.da = da.tensor();

@@ -1,7 +1,6 @@
-// IPLR's one chunked kernel, role by role. They are those of the delta rule's forward kernel.
+// IPLR's one chunked kernel, role by role. The roles are those of the delta rule's forward kernel.
 //
-//     producer -- Q, K, V, A, B --> solver -- T and three score tiles --> carriers -- O, U -->
-//     producer
+//     producer -- Q, K, V, A, B --> solver -- T, scores --> carriers -- O, U --> producer
 //
 // The letters are those of the forward pass; call.cuh says what they stand for in the other sweeps.
 // Carriers compute every product transposed. The labels are those of docs/iplr.md. In float16 each
@@ -140,7 +139,7 @@ struct Carrier {
   }
 
   /// A segment's Phi multiplies a state that may be far larger off a repeated key than along it. So
-  /// a summary also writes what rounding takes from U.
+  /// a summary also adds the part of U that rounding has dropped.
   CW_DEVICE void add_rest_of_u(const Operand<T>& rest, float unit, const auto& in) {
     add_in_units<T>(
         S, unit, [&] { unrolled<kKeyTiles>([&](int p) { multiply_add(S[p], rest, in.B[p]); }); });

@@ -124,7 +124,7 @@ class Layout {
 /// Stages the inputs, and returns the call that reads them.
 Call stage(Call call, const AlignedVectors& aligned, void* stream) {
   aligned.copy_in(stream);
-  aligned.stand_in(call);
+  aligned.substitute_in(call);
   return call;
 }
 

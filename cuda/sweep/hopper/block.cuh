@@ -27,7 +27,7 @@ struct RoleList {
 
   template <class Block>
   static constexpr bool kArePlayedBy =
-      (requires(const Block& block) { block.play(Roles{}, /*index=*/0); } && ...);
+      (requires(const Block& block) { block.play(Roles{}, 0); } && ...);
 };
 
 /// What an operator supplies. The block derives from BlockAtWork, and may also have
@@ -52,7 +52,7 @@ template <class Block>
   requires requires { Block::kBlocksPerSm; }
 inline constexpr int kBlocksPerSmOf<Block> = Block::kBlocksPerSm;
 
-template <WarpSpecializedBlock Block>
+template <class Block>
 struct WarpSpecialized {
   using Shared = Block::Memory;
   using Scheduler = Shared::Scheduler;
@@ -66,6 +66,8 @@ struct WarpSpecialized {
   Block::Sweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
+    static_assert(
+        WarpSpecializedBlock<Block>);  // Here, since Clang finds no GPU function from the host.
     Block::set_up(sweep, memory);
     Scheduler scheduler(sweep, memory.schedule);
     if (!scheduler.start()) return;
@@ -97,7 +99,7 @@ struct WarpSpecialized {
   }
 };
 
-template <WarpSpecializedBlock Block>
+template <class Block>
 void launch_block(const typename Block::Sweep& sweep, void* stream) {
   using Kernel = WarpSpecialized<Block>;
   launch(Kernel{sweep}, Kernel::Scheduler::prepare(sweep, Kernel::kBlocksPerSm, stream), stream);

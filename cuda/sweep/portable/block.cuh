@@ -25,7 +25,7 @@ concept SerialBlock = requires(Block block, Block::Memory& memory, int step) {
   block.finish();           // Stores the state.
 };
 
-template <SerialBlock Block>
+template <class Block>
 struct Serial {
   using Shared = Block::Memory;
   using Scheduler = Shared::Scheduler;
@@ -36,6 +36,7 @@ struct Serial {
   Block::Sweep sweep;
 
   CW_DEVICE void run(Shared& memory) const {
+    static_assert(SerialBlock<Block>);  // Here, since Clang finds no GPU function from the host.
     Scheduler scheduler(sweep, memory.schedule);
     if (!scheduler.start()) return;
     while (true) {
@@ -63,7 +64,7 @@ struct Serial {
   }
 };
 
-template <SerialBlock Block>
+template <class Block>
 void launch_block(const typename Block::Sweep& sweep, void* stream) {
   using Kernel = Serial<Block>;
   launch(Kernel{sweep}, Kernel::Scheduler::prepare(sweep, Kernel::kBlocksPerSm, stream), stream);

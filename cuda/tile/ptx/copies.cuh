@@ -22,15 +22,15 @@ CW_DEVICE void arrive_after_pieces(Barrier& full) {
                : "memory");
 }
 
-/// An ordinary store, but the first that the cache gives up.
+/// A streaming store: the cache evicts its line first.
 CW_DEVICE void store_in_passing(Piece& global, Piece piece) {
   asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(&global), "r"(piece.pair[0]),
                "r"(piece.pair[1]), "r"(piece.pair[2]), "r"(piece.pair[3]));
 }
 
-/// TMA and wgmma reach shared memory by a path of their own. A thread calls this before
-/// it signals if it has written what they will read, or is still loading what they will overwrite.
-/// The portable rung has only one path.
+/// TMA and wgmma reach shared memory by a path of their own, the async proxy. A thread calls this
+/// before it signals if it has written what they will read, or is still loading what they will
+/// overwrite. The portable rung has only one path.
 CW_DEVICE void fence_async() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

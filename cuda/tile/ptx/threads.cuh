@@ -1,4 +1,4 @@
-// Who a thread is, and how threads meet.
+// A thread's indices, and the ways in which threads synchronize.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,7 @@
 // The twin of cuda/tile/ptx/numbers.cuh.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -17,10 +18,16 @@ std::uint32_t pack(float first, float second) {
   return kRound(first) | std::uint32_t{kRound(second)} << 16;
 }
 
+/// Every product unpacks all its factors, so float16's values are looked up.
+extern const std::array<float, 1 << 16> kFloat16Values;
+
 template <class T>
 Pair unpack(std::uint32_t word) {
-  constexpr auto kValue = std::is_same_v<T, bf16> ? core::from_bfloat16 : core::from_float16;
-  return {static_cast<float>(kValue(word & 0xffff)), static_cast<float>(kValue(word >> 16))};
+  if constexpr (std::is_same_v<T, bf16>) {
+    return {std::bit_cast<float>(word << 16), std::bit_cast<float>(word & 0xffff0000)};
+  } else {
+    return {kFloat16Values[word & 0xffff], kFloat16Values[word >> 16]};
+  }
 }
 
 inline std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std::uint32_t c) {

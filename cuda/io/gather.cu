@@ -89,9 +89,10 @@ struct Gather {
   CW_DEVICE Eight through_norm(const Eight& dy, const Eight& x) const {
     const float r = inverse_norm(dot(x, x));
     const float along = r * r * dot(x, dy);
+    const float factor = parts.is_fp16() ? 1.0f : r;
     Eight dx;
 #pragma unroll
-    for (int i = 0; i < kPiece; ++i) dx.x[i] = r * (dy.x[i] - along * x.x[i]);
+    for (int i = 0; i < kPiece; ++i) dx.x[i] = factor * (dy.x[i] - along * x.x[i]);
     return dx;
   }
 
@@ -103,8 +104,8 @@ struct Gather {
   }
 };
 
-/// Every block checks all the offsets for itself, so no block waits for another. It then takes a
-/// token or a state at a time. There is usually none.
+/// Every block checks all the offsets for itself, so no block waits for another. Each block then
+/// fills one token or one state at a time. Usually there is nothing to fill.
 struct FinishResults {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 1;

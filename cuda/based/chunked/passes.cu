@@ -48,7 +48,7 @@ Sweep forward_sweep(const Driver& driver, const Call& call, const AlignedVectors
 
 /// The call on the tensors that the sweeps read and write.
 Call on_aligned_copies(Call call, const AlignedVectors& aligned) {
-  aligned.stand_in(call);
+  aligned.substitute_in(call);
   return call;
 }
 

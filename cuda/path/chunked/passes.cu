@@ -128,7 +128,7 @@ class Layout {
 /// Makes the aligned copies of the inputs, and returns the call that reads them.
 Call with_aligned_copies(Call call, const AlignedVectors& aligned, void* stream) {
   aligned.copy_in(stream);
-  aligned.stand_in(call);
+  aligned.substitute_in(call);
   return call;
 }
 

@@ -43,6 +43,7 @@ struct Window {
 
 struct Arguments {
   Call call;
+  FallbackFlags flags;
   Tokens weights, dz;
   int slices;
 };
@@ -210,7 +211,9 @@ class Sweep {
   /// o and z (B4), or dv (B10).
   CW_DEVICE void write_sums() const {
     const Tokens& out = kBackwards ? call_.dv : call_.o;
+    const int flag = arguments_.flags.at(sequence_, head_);
     for_each_entry<kColumns>([&](int t, int c) {
+      if (!kBackwards && flag < FallbackFlags::from_token(call_.sequences, token(t).token)) return;
       const double sum = window_.sums[t][c];
       if (c == kExtra) {
         if (!kBackwards && call_.z.data) token(t).set(call_.z, 0, static_cast<float>(sum));
@@ -268,13 +271,12 @@ struct Recompute {
   };
 
   Arguments arguments;
-  FallbackFlags flags;
 
   CW_DEVICE void run(Shared& shared) const {
     if (!has_work(shared)) return;
     const std::int64_t H = arguments.call.shape.H;
     for (std::int64_t i = block_index(); i < arguments.call.shape.N * H; i += block_count()) {
-      if (flags.at(i / H, i % H) == 0) continue;
+      if (arguments.flags.at(i / H, i % H) == 0) continue;
       for (int slice = 0; slice < arguments.slices; ++slice) {
         (Sweep<kSweeps>(arguments, shared.window, i / H, static_cast<int>(i % H), slice).run(),
          ...);
@@ -288,7 +290,7 @@ struct Recompute {
     bool flagged = false;
     for (std::int64_t i = block_index() + std::int64_t{block_count()} * thread_index();
          i < arguments.call.shape.N * H; i += std::int64_t{block_count()} * kThreads) {
-      flagged |= flags.at(i / H, i % H) != 0;
+      flagged |= arguments.flags.at(i / H, i % H) != 0;
     }
     flagged = any_lane(flagged);
     if (lane() == 0) shared.flagged_in_warp[thread_index() / kWarp] = flagged;
@@ -301,8 +303,9 @@ struct Recompute {
 template <Finds... kSweeps>
 void recompute(const Call& call, const FallbackFlags& flags, const Tokens& weights,
                const Tokens& dz, void* stream) {
-  const Arguments arguments{call, weights, dz, static_cast<int>(divide_up(call.shape.V, kTile))};
-  launch(Recompute<kSweeps...>{arguments, flags},
+  const Arguments arguments{call, flags, weights, dz,
+                            static_cast<int>(divide_up(call.shape.V, kTile))};
+  launch(Recompute<kSweeps...>{arguments},
          std::min<std::int64_t>(call.shape.N * call.shape.H, call.gpu.sms), stream);
 }
 

@@ -15,9 +15,15 @@ namespace chunkwise::kernels::based {
 /// A query is ill-conditioned if D of (B16) is more than this many times its z.
 inline constexpr float kMostCancellation = 4;
 
-/// For each sequence and head, whether it must be recomputed.
+/// For each sequence and head, what must be recomputed: 0 for nothing, 1 for the states and the
+/// gradients, and from_token() for outputs too. The largest flag holds.
 class FallbackFlags {
  public:
+  /// Earlier outputs stay as they are, so that no output's bits depend on a later token.
+  CW_DEVICE static int from_token(const Sequences& sequences, std::int64_t token) {
+    return static_cast<int>(1 + sequences.T - token);
+  }
+
   FallbackFlags() = default;
   FallbackFlags(const Call& call, Arena& workspace)
       : flags_(workspace.take_table<int>(call.shape.N, call.shape.H)) {}
@@ -34,7 +40,8 @@ class FallbackFlags {
   Table<int> flags_{};
 };
 
-/// Overwrites `o`, `z` and `ht` of the flagged heads. `ht` must not be `h0`.
+/// Overwrites `ht` of the flagged heads, and their `o` and `z` from the first flagged token on.
+/// `ht` must not be `h0`.
 void recompute_forward(const Call& call, const FallbackFlags& flags, void* stream);
 
 /// Overwrites their `dq`, `dk`, `dv` and `dh0`. `dq` and `dk` have a head for each 64 columns of

@@ -19,6 +19,7 @@ struct Position : Row {
 template <class Terms>
 struct RunningSums {
   using Sum = decltype(std::declval<Terms>().get(Position{}));
+  static constexpr bool kWantsTotal = requires { &Terms::set_given_total; };
 
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerSm = 4;
@@ -45,18 +46,28 @@ struct RunningSums {
     for (std::int64_t step = begin; step < end; ++step) sum += terms.get(position(step));
     shared.of_run[thread_index()] = sum;
     sync_block();
+    if (begin >= end) return;
     sum = {};
-    for (int run = 0; run < thread_index() && begin < end; ++run) sum += shared.of_run[run];
+    for (int run = 0; run < thread_index(); ++run) sum += shared.of_run[run];
+    Sum total = sum;
+    if constexpr (kWantsTotal) {
+      for (int run = thread_index(); run < kThreads; ++run) total += shared.of_run[run];
+    }
     for (std::int64_t step = begin; step < end; ++step) {
       const Sum before = sum;
       sum += terms.get(position(step));
-      terms.set(position(step), before, sum);
+      if constexpr (kWantsTotal) {
+        terms.set_given_total(position(step), sum, total);
+      } else {
+        terms.set(position(step), before, sum);
+      }
     }
   }
 };
 
 /// `terms.get(position)` gives a term, and `terms.set(position, without, with)` takes the sum so
 /// far without that term and with it. If Terms::kBackwards, the sums start at the sequence's end.
+/// In place of set(), `terms` may have set_given_total(position, with, the sum of all terms).
 template <class Terms>
 void find_running_sums(const Terms& terms, const Sequences& sequences, std::int64_t heads,
                        void* stream) {

@@ -321,6 +321,20 @@ TEST_CASE("a long key sends only its own sequence and head to the fallback") {
   }
 }
 
+TEST_CASE("the fallback leaves the bits of the outputs before a long key as they were") {
+  for (const Subject& s : chunked()) {
+    Recipe recipe = head_of(s, 200);
+    recipe.states = true;
+    Case c = without(Pass::backward, s.make(recipe));
+    const Case ordinary = s.run(c, kBitForBit);
+    lengthen_key(c, 100, 1000);
+    check_all_results(s, c, kBitForBit);
+    c = s.run(c, kBitForBit);
+    const auto before = [](const Case& of) { return Tensor(slice(of["o"].view(), 1, 0, 100)); };
+    CHECK((before(c) == before(ordinary)));
+  }
+}
+
 // The tensor cores round the features that go into ht. The fallback's ht is right to 1e-7.
 TEST_CASE("ordinary inputs and a large channel do not take Based's fallback") {
   for (const Subject& s : chunked()) {

@@ -158,6 +158,19 @@ TEST_CASE("a large key that a gate has cut off stays hidden") {
   });
 }
 
+TEST_CASE("a large gradient that a gate has cut off leaves the dg before it alone") {
+  for (const Subject& s : chunked_in(DType::bfloat16)) {
+    Case c = s.make(several_tiles(64, /*gated=*/true));
+    const std::int64_t heads = c["g"].shape().back();
+    constexpr std::int64_t kCut = 70;
+    for (std::int64_t head = 0; head < heads; ++head) c["g"].set(kCut * heads + head, -HUGE_VAL);
+    scale_token(c["do"], kCut + 30, 1e8);
+    const Truth truth(c);
+    c = s.run(c);
+    check_tokens(c, truth, every_result(c), 0, kCut, "a large do after a cut");
+  }
+}
+
 TEST_CASE("a few outliers of 20 cost the rest nothing") {
   for (const DType dtype : {DType::bfloat16, DType::float16}) {
     for (const Subject& s : chunked_in(dtype)) {

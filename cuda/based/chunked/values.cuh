@@ -192,7 +192,10 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
         moments_at(step).terms_of_D(own_vectors(stage_at(step).q), sweep.query_map.factor);
     const bool first = sum_lanes<4>(D.first) > kMostCancellation * z.first;
     const bool second = sum_lanes<4>(D.second) > kMostCancellation * z.second;
-    if (first || second) sweep.flags.at(work.segment.sequence, work.head) = 1;
+    if (!first && !second) return;
+    const int token = sweep.rows_at(work, step).first + (first ? row_of(0) : row_of(2));
+    raise_to(&sweep.flags.at(work.segment.sequence, work.head),
+             FallbackFlags::from_token(sweep.split.sequences, token));
   }
 
   CW_DEVICE void carry(int step, Carried& S) const {

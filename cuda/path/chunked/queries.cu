@@ -183,20 +183,35 @@ struct Queries : AttentionKernel<Direction::left, kWidth> {
 };
 
 /// dg is the running sum of dG from the sequence's end, since g_t is in G_t and every later sum.
+/// All of dG adds up to zero, so dg is also minus the sum over the earlier tokens. The side with
+/// the smaller terms has the smaller rounding errors.
 struct GateGradient {
   static constexpr bool kBackwards = true;
 
   Workspace workspace;
   Tokens dg;
 
-  CW_DEVICE double get(const Position& at) const {
+  struct Sum {
+    double terms, magnitudes;
+
+    CW_DEVICE void operator+=(const Sum& other) {
+      terms += other.terms;
+      magnitudes += other.magnitudes;
+    }
+  };
+
+  CW_DEVICE Sum get(const Position& at) const {
     const std::int64_t first_tile = 2 * workspace.sequences.first_chunk<kPairTokens>(at.sequence);
-    return workspace.d_gates.at(at.head, first_tile + at.index / kTile).floats[at.index % kTile];
+    const float dG =
+        workspace.d_gates.at(at.head, first_tile + at.index / kTile).floats[at.index % kTile];
+    return {dG, std::abs(dG)};
   }
 
   /// The first token's gate is in no logit.
-  CW_DEVICE void set(const Position& at, double /*without*/, double with) const {
-    at.set(dg, 0, at.index > 0 ? workspace.scale * static_cast<float>(with) : 0.0f);
+  CW_DEVICE void set_given_total(const Position& at, const Sum& later, const Sum& total) const {
+    const bool earlier_are_smaller = 2 * later.magnitudes > total.magnitudes;
+    const double sum = earlier_are_smaller ? later.terms - total.terms : later.terms;
+    at.set(dg, 0, at.index > 0 ? workspace.scale * static_cast<float>(sum) : 0.0f);
   }
 };
 

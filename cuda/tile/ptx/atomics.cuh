@@ -11,6 +11,8 @@ namespace chunkwise::tile {
 /// Returns the counter, and raises it by one.
 CW_DEVICE unsigned fetch_and_increment(unsigned* counter) { return atomicAdd(counter, 1U); }
 
+CW_DEVICE void raise_to(int* largest, int value) { atomicMax(largest, value); }
+
 /// For numbers that are not negative, whose bits are then ordered as they are.
 CW_DEVICE void raise_to(float* largest, float value) {
   atomicMax(reinterpret_cast<int*>(largest), __float_as_int(value));

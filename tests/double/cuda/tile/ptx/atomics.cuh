@@ -9,6 +9,7 @@
 namespace chunkwise::tile {
 
 inline unsigned fetch_and_increment(unsigned* counter) { return (*counter)++; }
+inline void raise_to(int* largest, int value) { *largest = std::max(*largest, value); }
 inline void raise_to(float* largest, float value) { *largest = std::max(*largest, value); }
 inline void add_to(float* sum, float term) { *sum += term; }
 

@@ -40,7 +40,7 @@ Launches in_halves(const Call& call, Arenas& arenas, std::int64_t blocks_per_key
   const std::int64_t half = call.shape.H / 2;
   const std::int64_t blocks = call.shape.N * half * blocks_per_key_head;
   if (10 * blocks < 9 * std::int64_t{call.gpu.sms}) return prepare(call, arenas);
-  return in_turn(arenas, [&](int turn, Arenas& shared) {
+  return one_after_another(arenas, [&](int turn, Arenas& shared) {
     const Call part =
         turn == 0 ? call.some_heads(0, half) : call.some_heads(half, call.shape.H - half);
     return prepare(part, shared);

@@ -5,6 +5,7 @@
 
 #include "harness/diagnosis/diagnosis.hpp"
 #include "harness/files/layout.hpp"
+#include "harness/files/versions.hpp"
 #include "tests/harness/scratch.hpp"
 #include "tests/harness/sound.hpp"
 
@@ -87,10 +88,15 @@ TEST_CASE_FIXTURE(Spelled, "two names for one tensor are ambiguous, unless one i
   CHECK(is_unusable("the file has no tensor y", {.keys = {{"o", "y"}}}));
 }
 
-TEST_CASE_FIXTURE(Spelled, "without metadata, the tensors tell the operator") {
+TEST_CASE_FIXTURE(Spelled,
+                  "without an op, the tensors tell the operator among those of the version") {
   for (const Operator& op : operators()) {
     const Case c = sound_case(op, {.sizes = {.T = 9, .K = 3, .V = 5}, .states = true});
-    CHECK(saved(c, drop_metadata).reads_as(c, "read as " + op.name));
+    const auto drop_all_but_version = [&](Contents& file) {
+      drop_metadata(file);
+      if (version_of(op) > 1) file.metadata["version"] = std::to_string(version_of(op));
+    };
+    CHECK(saved(c, drop_all_but_version).reads_as(c, "read as " + op.name));
   }
 }
 

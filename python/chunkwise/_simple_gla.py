@@ -59,4 +59,5 @@ def _heads_of(v: Tensor, *, head_first: bool) -> int:
         raise TypeError(f"v: expected a tensor, got {type(v).__name__}")
     if v.ndim != 4:
         raise ValueError(f"v: expected 4 dimensions, got {v.ndim}")
-    return v.shape[1 if head_first else 2]
+    heads: int = v.shape[1 if head_first else 2]
+    return heads

@@ -18,7 +18,7 @@ INTRODUCTION = re.compile(r"\]\(([^)\s]+)\)\)?:\s*$")  # Prose that ends with a 
 ELISIONS = {"// ...", "# ..."}
 CITATION = re.compile(rf"(?<!\w)\({LABEL.pattern}(?:, {LABEL.pattern})*\)")
 WORDS = re.compile(r'(?://|#|").*')  # The part of a line of code that may be a comment or a string.
-NAMED_PAGE = re.compile(r"\bdocs/[\w-]+\.md")
+NAMED_PAGE = re.compile(r"\bdocs/[\w/-]+\.md")
 
 Pages = dict[Path, Page]
 

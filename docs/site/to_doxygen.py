@@ -26,6 +26,7 @@ from book import (
 )
 
 API = Path("include/chunkwise")
+COURSE = Path("docs/course")
 HIGHLIGHTED = {"cpp": "cpp", "hpp": "cpp", "cu": "cpp", "cuh": "cpp", "py": "py", "python": "py"}
 
 
@@ -35,6 +36,8 @@ def name_of(file: Path) -> str:
         return "index"
     if file.suffix == ".md" and file.parent == CONTENTS.parent:
         return file.stem
+    if file.suffix == ".md" and file.parent == COURSE:
+        return "course" if file.stem == "README" else f"course-{file.stem}"
     return "file-" + re.sub(r"\W", "-", file.as_posix())
 
 

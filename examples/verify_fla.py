@@ -107,7 +107,11 @@ def main() -> None:
     if args.here:
         report = verify(names[0], args.suite, args.tune)
         verdict = (
-            f"fails `{report.failed}`" if report.failed else "passes" if report else "untested"
+            "fails " + ", ".join(f"`{x.checks[0]}` ({x.status})" for x in report.causes)
+            if report.failed
+            else "passes"
+            if report
+            else "untested"
         )
         passes = "" if has_backward(names[0]) else ", forward only"
         print(f"{report}\n{verdict} ({report.passed} passed, {report.declined} declined{passes})")

@@ -40,4 +40,17 @@ void write_results(const Case& c, const verify::Call& call) {
   for (const auto& [name, view] : call.results) copy(c[name].view(), view);
 }
 
+verify::Verdict in_public(Verdict verdict) {
+  if (verdict == Verdict::pass) return verify::Verdict::pass;
+  return verdict == Verdict::wrong ? verify::Verdict::wrong : verify::Verdict::ill_conditioned;
+}
+
+ByName<verify::Finding> in_public(const Report& report) {
+  ByName<verify::Finding> results;
+  for (const Finding& finding : report.findings) {
+    results[finding.name] = {finding.error, finding.tolerance, in_public(finding.verdict)};
+  }
+  return results;
+}
+
 }  // namespace chunkwise::harness

@@ -3,6 +3,7 @@
 
 #include "chunkwise/verify.hpp"
 #include "harness/cases/case.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 
@@ -11,5 +12,9 @@ Case case_of(const verify::Call& call);
 
 /// Copies the case's results to where the call wants them.
 void write_results(const Case& c, const verify::Call& call);
+
+/// A verdict, and a report's findings, in the public API's terms.
+verify::Verdict in_public(Verdict verdict);
+ByName<verify::Finding> in_public(const Report& report);
 
 }  // namespace chunkwise::harness

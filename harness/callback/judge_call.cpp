@@ -7,17 +7,8 @@
 namespace chunkwise::verify {
 namespace {
 
-Verdict in_public(harness::Verdict verdict) {
-  if (verdict == harness::Verdict::pass) return Verdict::pass;
-  return verdict == harness::Verdict::wrong ? Verdict::wrong : Verdict::ill_conditioned;
-}
-
-Report in_public(const harness::Diagnosis& diagnosis) {
-  Report report{.verdict = in_public(diagnosis.verdict), .text = describe(diagnosis)};
-  for (const harness::Finding& finding : diagnosis.report.findings) {
-    report.results[finding.name] = {finding.error, finding.tolerance, in_public(finding.verdict)};
-  }
-  return report;
+Report report_of(const harness::Diagnosis& diagnosis) {
+  return {in_public(diagnosis.verdict), in_public(diagnosis.report), describe(diagnosis)};
 }
 
 }  // namespace
@@ -34,11 +25,11 @@ View Call::result(std::string_view name) const {
 
 Report judge(const Call& call, std::optional<DType> precision) {
   if (precision) core::check_dtype("precision", *precision, core::kFloatingTypes);
-  return in_public(harness::diagnose(harness::case_of(call), {.precision = precision}));
+  return report_of(harness::diagnose(harness::case_of(call), {.precision = precision}));
 }
 
 Report judge_file(const std::filesystem::path& path) {
-  return in_public(harness::diagnose_file(path));
+  return report_of(harness::diagnose_file(path));
 }
 
 }  // namespace chunkwise::verify

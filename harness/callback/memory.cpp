@@ -26,10 +26,12 @@ void call_kernel(const verify::Kernel& kernel, const verify::Call& call) {
   bool is_taken = false;
   try {
     is_taken = kernel(call);
+  } catch (const verify::Declined&) {
+    throw;
   } catch (const std::exception& failure) {
     throw Misbehaved(concat("the kernel threw: ", failure.what()));
   }
-  if (!is_taken) throw Declined();
+  if (!is_taken) throw verify::Declined("the kernel returned false");
 }
 
 }  // namespace

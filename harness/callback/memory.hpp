@@ -9,10 +9,8 @@
 
 namespace chunkwise::harness {
 
-/// The kernel declined a call.
-struct Declined : std::exception {};
-
-/// The kernel did something wrong that its results need not show.
+/// The kernel did something wrong that its results need not show. The message's first line says
+/// what, and any further lines are details, such as a traceback.
 struct Misbehaved : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -23,7 +21,7 @@ class Memory {
   explicit Memory(const Case& shaped_like, bool gaps = false);
 
   /// Loads a case of the same shapes and types, and returns it with the kernel's results. Every
-  /// call has the same addresses. Throws Declined or Misbehaved.
+  /// call has the same addresses. Throws verify::Declined or Misbehaved.
   Case run(const verify::Kernel& kernel, Case c);
 
  private:

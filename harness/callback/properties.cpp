@@ -108,22 +108,29 @@ std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
   for (const auto& [T, repeats] : {std::pair(9, 2), {150, 30}}) {
     Trial dense = ordinary_trial(op, kernel, T);
     dense.recipe.regime.gate = Gate::weak;
-    const auto add = [&](std::string_view name, Trial trial, OtherWay way) -> Check& {
+    const auto add = [&](std::string_view name, Trial trial, OtherWay way,
+                         const char* breach) -> Check& {
       trial.name = concat(name, "_", T);
-      return checks.emplace_back(Check{std::move(trial), std::move(way)});
+      return checks.emplace_back(Check{std::move(trial), std::move(way), breach});
     };
     if (options.deterministic) {
-      add("repeatable", dense, [repeats](const Kernel& k, const Case& c) {
-        return again(k, c, repeats);
-      }).same_bits = true;
+      const auto repeat = [n = repeats](const Kernel& k, const Case& c) { return again(k, c, n); };
+      add("repeatable", dense, repeat, "the same call gave other bits the next time").same_bits =
+          true;
     }
     if (!op.is_step()) {  // A step has no later tokens, and no packed sequences.
-      add("causal", dense, before_another_future);
-      if (dense.recipe.states) add("cut_equals_whole", dense, in_pieces);
-      add("packed_equals_separate", packed(dense, {0, T / 2, T / 2 + 1, T}), separately);
-      add("reused_addresses", packed(dense, {0, 1, T}), after_another_call);
+      add("causal", dense, before_another_future, "outputs depend on later tokens");
+      if (dense.recipe.states) {
+        add("cut_equals_whole", dense, in_pieces, "a sequence is wrong when it is run in pieces");
+      }
+      add("packed_equals_separate", packed(dense, {0, T / 2, T / 2 + 1, T}), separately,
+          "packed sequences are wrong when each is run alone");
+      add("reused_addresses", packed(dense, {0, 1, T}), after_another_call,
+          "a call is wrong at the addresses of an earlier one");
     }
-    if (options.strided) add("strided_equals_dense", dense, with_gaps);
+    if (options.strided) {
+      add("strided_equals_dense", dense, with_gaps, "slices of wider buffers are misread");
+    }
   }
   return checks;
 }

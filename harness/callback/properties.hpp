@@ -17,6 +17,7 @@ using OtherWay = std::function<Case(const verify::Kernel&, Case)>;
 struct Check {
   Trial trial;
   OtherWay other_way{};    ///< Absent for a trial of a suite.
+  std::string breach{};    ///< What to say if only the other way is wrong.
   bool same_bits = false;  ///< Whether the other way may not even round differently.
 };
 

@@ -1,6 +1,7 @@
 #include "harness/callback/shrink.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace chunkwise::harness {
 namespace {
@@ -96,6 +97,24 @@ Trial shrink(Trial failing, const SuiteOptions& kernel,
     if (simpler == steps.trials().end()) return failing;
     failing = *simpler;
   }
+}
+
+double miss_of(const Report& report) {
+  double miss = 0;
+  for (const Finding& finding : report.findings) {
+    if (finding.verdict == Verdict::pass) continue;
+    if (!std::isfinite(finding.error)) return HUGE_VAL;
+    miss = std::max(miss, finding.error / finding.tolerance);
+    if (const auto row = finding.map.worst_row()) miss = std::max(miss, finding.map.excess(*row));
+  }
+  return miss;
+}
+
+double least_miss_after(double original) {
+  constexpr double kClear = 10;      // No sound kernel misses by this much.
+  constexpr double kGlaring = 1000;  // A larger miss would show the fault no better.
+  constexpr double kMostOfIt = 0.75;
+  return std::min(kMostOfIt * original, std::clamp(std::sqrt(original), kClear, kGlaring));
 }
 
 }  // namespace chunkwise::harness

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "harness/cases/suite.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 
@@ -11,5 +12,12 @@ namespace chunkwise::harness {
 /// trial of which `fails` was true is the answer. Head sizes that `kernel` gives stay as they are.
 Trial shrink(Trial failing, const SuiteOptions& kernel,
              const std::function<bool(const Trial&)>& fails);
+
+/// How many times its tolerance the worst result or row is off. It is infinite for a NaN.
+double miss_of(const Report& report);
+
+/// The least miss that a shrunk case must keep. A case that barely fails no longer shows the fault:
+/// it looks like rounding, and almost any convention explains it.
+double least_miss_after(double original);
 
 }  // namespace chunkwise::harness

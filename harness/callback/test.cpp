@@ -1,130 +1,141 @@
 // verify::test(): a kernel against a suite and the properties.
 #include <algorithm>
-#include <optional>
+#include <set>
 
 #include "chunkwise/verify.hpp"
 #include "core/checks.hpp"
-#include "harness/callback/memory.hpp"
-#include "harness/callback/properties.hpp"
+#include "harness/callback/attempt.hpp"
+#include "harness/callback/calls.hpp"
+#include "harness/callback/plan.hpp"
 #include "harness/callback/shrink.hpp"
-#include "harness/diagnosis/diagnosis.hpp"
-#include "harness/files/limits.hpp"
+#include "harness/callback/summary.hpp"
+#include "harness/diagnosis/conventions.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// What came of one check.
-struct Attempt {
-  std::optional<Verdict> verdict{};  ///< Absent if the kernel declined.
-  Case c{};                          ///< With the results that were judged, if there are any.
-  std::string complaint{};           ///< What was wrong, unless the results say it all.
-  bool has_results = true;
-};
+using verify::Status;
 
 class Tester {
  public:
   Tester(const Operator& op, const verify::Kernel& kernel, const verify::Options& options)
-      : op_(op), kernel_(kernel), options_(options), built_for_{options.dtype,  options.K,
-                                                                options.V,      options.backward,
-                                                                options.states, options.seed} {}
+      : op_(op), options_(options), candidate_{op, kernel, options} {}
 
-  verify::Outcome test() const {
-    verify::Outcome outcome;
-    const std::vector<Check> all = checks();
-    for (int i = 0; i < std::ssize(all) && outcome.failed.empty(); ++i) {
-      if (options_.progress) options_.progress(all[i].trial.name, i, static_cast<int>(all.size()));
-      Attempt attempt = try_out(all[i], all[i].trial);
-      outcome.passed += attempt.verdict == Verdict::pass ? 1 : 0;
-      outcome.declined += attempt.verdict ? 0 : 1;
-      outcome.ill_conditioned += attempt.verdict == Verdict::ill_conditioned ? 1 : 0;
-      if (attempt.verdict == Verdict::wrong) report_failure(all[i], std::move(attempt), outcome);
+  verify::Outcome test() && {
+    const std::vector<Planned> all = plan(op_, options_);
+    const auto to_run = static_cast<int>(std::ranges::count(all, "", &Planned::left_out));
+    int done = 0;
+    for (const auto& [check, left_out] : all) {
+      if (left_out.empty() && failures_ != options_.max_failures) {
+        if (options_.progress) options_.progress(check.trial.name, done++, to_run);
+        run(check);
+      } else {
+        const std::string reason = left_out.empty() ? "`max_failures` was reached" : left_out;
+        outcome_.checks.push_back({check.trial.name, Status::untested, reason});
+      }
     }
-    outcome.text +=
-        concat(op_.name, ": ", outcome.failed.empty() ? 0 : 1, " failed, ", outcome.passed,
-               " passed, ", outcome.declined, " declined and ", outcome.ill_conditioned,
-               " too ill-conditioned to judge, of ", all.size(), " checks\n");
-    return outcome;
+    if (!outcome_.causes.empty()) {
+      outcome_.failed = outcome_.causes.front().checks.front();
+      outcome_.saved = outcome_.causes.front().saved;
+    }
+    outcome_.untested = options_.untested;
+    for (const TensorSpec& spec : op_.tensors) {
+      if (tested_.contains(spec.name)) continue;
+      outcome_.untested.emplace(spec.name, why_untested(spec, options_));
+    }
+    outcome_.text = summary_of(op_.name, outcome_);
+    return std::move(outcome_);
   }
 
  private:
-  std::vector<Check> checks() const {
-    std::vector<Check> all;
-    if (!options_.suite.empty()) {
-      for (const Trial& trial : suite(op_, options_.suite, built_for_)) all.push_back({trial});
+  void run(const Check& check) {
+    const Attempt result = attempt(candidate_, check);
+    verify::Check record{check.trial.name, result.status, result.reason, describe(result.c)};
+    if (result.diagnosis) record.results = in_public(result.diagnosis->report);
+    if (result.has_failed()) {
+      verify::Cause& cause = cause_of(check, result);
+      cause.checks.push_back(record.name);
+      record.status = cause.status;
+      ++failures_;
     }
-    for (const Check& check : properties(op_, built_for_, options_)) all.push_back(check);
-    for (const Check& check : all) {
-      const Recipe& recipe = check.trial.recipe;
-      check_call(op_, recipe.settings, shapes_of(op_, recipe), recipe.offsets);
+    outcome_.passed += record.status == Status::passed ? 1 : 0;
+    outcome_.declined += record.status == Status::declined ? 1 : 0;
+    outcome_.ill_conditioned += record.status == Status::ill_conditioned ? 1 : 0;
+    outcome_.checks.push_back(std::move(record));
+    learn_from(result);
+  }
+
+  void learn_from(const Attempt& result) {
+    // Comparing a kernel with itself does not show that any tensor is right.
+    if (!result.diagnosis || result.status == Status::ill_conditioned) return;
+    for (const auto& [name, tensor] : result.c.tensors) tested_.insert(name);
+    const std::optional<Explanation>& explanation = result.diagnosis->explanation;
+    if (explanation && explanation->is_precision) precision_in_doubt_ = true;
+    if (result.status != Status::passed) return;
+    candidate_.has_shown_precision = !precision_in_doubt_;
+    for (const Convention& other : conventions_for(result.c, 1)) refuted_.insert(other.name());
+  }
+
+  /// The cause that a failure belongs to. A new one is diagnosed, shrunk and saved.
+  verify::Cause& cause_of(const Check& check, const Attempt& failure) {
+    const auto [place, is_new] = causes_.emplace(failure.cause, outcome_.causes.size());
+    if (is_new) outcome_.causes.push_back(investigate(check, failure));
+    return outcome_.causes[place->second];
+  }
+
+  /// A kernel that follows our convention in one check and another in the next has a fault.
+  bool is_convention(const Attempt& failure) const {
+    const auto is_refuted = [&](const std::string& name) { return refuted_.contains(name); };
+    return !failure.conventions.empty() && std::ranges::none_of(failure.conventions, is_refuted);
+  }
+
+  verify::Cause investigate(const Check& check, const Attempt& original) const {
+    verify::Cause cause{is_convention(original) ? Status::contract : original.status,
+                        original.reason};
+    cause.text =
+        concat("  ", check.trial.name, " failed on ", describe(original.c), "\n", original.details);
+    // Where a limit or the padding is the cause, a smaller case has nothing more to show.
+    std::optional small =
+        original.status == Status::contract ? std::nullopt : shrunk(check, original);
+    if (original.diagnosis && (small || original.status == Status::contract)) {
+      cause.text += describe(original.diagnosis->report);
+    } else if (original.diagnosis) {
+      cause.text += describe_findings(*original.diagnosis);
     }
-    return all;
-  }
-
-  JudgeOptions judging(const Trial& trial) const {
-    return {.precision = trial.precision ? trial.precision : options_.precision};
-  }
-
-  /// Only a convention can make an ill-conditioned case wrong, so only then is one looked for.
-  Verdict verdict_on(const Case& c, const Trial& trial) const {
-    const Verdict verdict = judge(c, judging(trial)).verdict();
-    return verdict == Verdict::ill_conditioned ? diagnose(c, judging(trial)).verdict : verdict;
-  }
-
-  Attempt judged(Case c, const Trial& trial) const { return {verdict_on(c, trial), std::move(c)}; }
-
-  /// A property holds if the two ways give the same finite bits. Otherwise they may just round
-  /// differently, so each is judged.
-  Attempt compare(Case c, Case other, const Check& check, const Trial& trial) const {
-    const bool same = other.tensors == c.tensors;
-    const auto is_finite_in = [&](const TensorSpec& spec) { return is_finite(c[spec.name]); };
-    if (same && std::ranges::all_of(results_of(c), is_finite_in)) return {Verdict::pass};
-    if (!same && check.same_bits) {
-      return {Verdict::wrong, std::move(other), "the same call gave other bits the next time"};
+    if (small) cause.text += concat("  shrunk to ", describe(small->c), "\n");
+    if (small && small->diagnosis && original.diagnosis) {
+      small->diagnosis->hints = original.diagnosis->hints;
+      cause.text += describe_findings(*small->diagnosis);
     }
-    Attempt first = judged(std::move(c), trial);
-    return first.verdict == Verdict::wrong ? std::move(first) : judged(std::move(other), trial);
-  }
-
-  Attempt try_out(const Check& check, const Trial& trial) const {
-    Case blank = generate(op_, trial);
+    if (options_.save_in.empty()) return cause;
     try {
-      Memory memory(blank);  // It lives on, so that the other way has other addresses.
-      const Case c = memory.run(kernel_, blank);
-      return check.other_way ? compare(c, check.other_way(kernel_, c), check, trial)
-                             : judged(c, trial);
-    } catch (const Declined&) {
-      return {};
-    } catch (const Misbehaved& misdeed) {
-      return {Verdict::wrong, std::move(blank), defused(misdeed.what()), /*has_results=*/false};
+      cause.saved = save(small ? small->c : original.c, check.trial);
+      cause.text += concat("  saved in ", defused(cause.saved), "\n");
+    } catch (const std::exception& trouble) {  // The diagnosis is worth more than the file.
+      cause.text += concat("  not saved: ", defused(trouble.what()), "\n");
     }
+    return cause;
   }
 
-  void report_failure(const Check& check, Attempt failure, verify::Outcome& outcome) const {
-    const std::string first = describe(failure.c);
-    const Trial smallest = shrink(check.trial, built_for_, [&](const Trial& trial) {
-      Attempt attempt = try_out(check, trial);
-      if (attempt.verdict != Verdict::wrong || attempt.complaint != failure.complaint) return false;
-      failure = std::move(attempt);
+  /// The smallest case that fails for the same cause and by a large miss, unless that is the
+  /// original. The cause includes the explanation, so none can appear that fits only a small case.
+  std::optional<Attempt> shrunk(const Check& check, const Attempt& original) const {
+    const auto miss = [](const Attempt& a) {
+      return a.diagnosis ? miss_of(a.diagnosis->report) : 0;
+    };
+    const double least = least_miss_after(miss(original));
+    std::optional<Attempt> smallest;
+    Check simpler = check;
+    shrink(check.trial, built_for(options_), [&](const Trial& trial) {
+      simpler.trial = trial;
+      Attempt result = attempt(candidate_, simpler);
+      if (result.cause != original.cause || miss(result) < least) return false;
+      smallest = std::move(result);
       return true;
     });
-
-    outcome.failed = check.trial.name;
-    outcome.text =
-        concat(outcome.failed, " failed on ", first, "\n  shrunk to ", describe(failure.c), "\n");
-    if (!failure.complaint.empty()) outcome.text += concat("  ", failure.complaint, "\n");
-    if (failure.has_results) {
-      outcome.text += describe_findings(diagnose(failure.c, judging(smallest)));
-    }
-    if (options_.save_in.empty()) return;
-    try {
-      outcome.saved = save(failure.c, smallest);
-      outcome.text += concat("  saved in ", defused(outcome.saved), "\n");
-    } catch (const std::exception& trouble) {  // The diagnosis is worth more than the file.
-      outcome.text += concat("  not saved: ", defused(trouble.what()), "\n");
-    }
+    return smallest;
   }
 
   fs::path save(const Case& c, const Trial& trial) const {
@@ -134,14 +145,19 @@ class Tester {
     for (int copy = 2; fs::exists(fs::symlink_status(path)); ++copy) {
       path.replace_filename(concat(stem, "-", copy, ".safetensors"));
     }
-    write_case(path, c, IfExists::refuse, judging(trial).precision);
+    write_case(path, c, IfExists::refuse, candidate_.precision_for(trial));
     return path;
   }
 
   const Operator& op_;
-  const verify::Kernel& kernel_;
   const verify::Options& options_;
-  SuiteOptions built_for_;
+  Candidate candidate_;
+  bool precision_in_doubt_ = false;  ///< Whether a coarser precision has explained a failure.
+  verify::Outcome outcome_;
+  int failures_ = 0;
+  ByName<std::size_t> causes_;     ///< For each Attempt::cause, its index in the outcome's causes.
+  std::set<std::string> tested_;   ///< The tensors of the checks that were judged.
+  std::set<std::string> refuted_;  ///< The conventions that would have changed a check that passed.
 };
 
 }  // namespace
@@ -153,6 +169,9 @@ Outcome test(std::string_view op, const Kernel& kernel, const Options& options) 
   if (!kernel) core::refuse("kernel", "a function", "none");
   core::check_dtype("dtype", options.dtype, core::kFloatingTypes);
   if (options.precision) core::check_dtype("precision", *options.precision, core::kFloatingTypes);
+  if (options.max_failures && *options.max_failures < 1) {
+    core::refuse("max_failures", "at least 1", std::to_string(*options.max_failures));
+  }
   return harness::Tester(harness::operator_named(op), kernel, options).test();
 }
 

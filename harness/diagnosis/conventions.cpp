@@ -67,8 +67,10 @@ void add_scales(const Case& c, double gain, Conventions& found) {
     const auto is_alike = [&](double other) { return std::abs(scale / other - 1) < kAlike; };
     if (!std::isfinite(scale) || scale == 0 || std::ranges::any_of(tried, is_alike)) continue;
     tried.push_back(scale);
+    const bool is_fitted = &name == &scales.back().second;
     found.push_back({concat("with scale ", name, ", where the case has ", number(stated)),
-                     [scale](Case& other) { other.settings.scale = scale; }});
+                     [value = scale](Case& other) { other.settings.scale = value; },
+                     is_fitted ? "with another scale" : "with scale " + name, is_fitted});
   }
 }
 
@@ -148,9 +150,9 @@ void regroup_heads(Case& c) {
 void add_head_mapping(const Case& c, Conventions& found) {
   const Sizes sizes = sizes_of(c);
   if (sizes.H == 1 || sizes.H == sizes.HV) return;
-  found.push_back({concat("if ", c.op->groups_queries() ? "query" : "value",
-                          " head h uses key head h mod H, not h / ", sizes.HV / sizes.H),
-                   regroup_heads});
+  const std::string general =
+      concat("if ", c.op->groups_queries() ? "query" : "value", " head h uses key head h mod H");
+  found.push_back({concat(general, ", not h / ", sizes.HV / sizes.H), regroup_heads, general});
 }
 
 /// One sequence, which starts from the first one's state and ends in the last one's.

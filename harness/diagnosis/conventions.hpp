@@ -15,6 +15,12 @@ struct Convention {
   /// Rewrites the case in our terms, for a kernel that follows the convention. It may drop results
   /// that have no meaning then.
   std::function<void(Case&)> translate;
+
+  std::string general{};   ///< The words less this case's numbers, if they have any.
+  bool is_fitted = false;  ///< Whether it was fitted to the results, so that no kernel means it.
+
+  /// The same for every case that the convention applies to.
+  const std::string& name() const { return general.empty() ? words : general; }
 };
 
 /// Those that would make a difference to the case. `gain` is the factor by which its `o` is nearest

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/diagnosis/explanation.hpp"
 #include "harness/diagnosis/plot.hpp"
 #include "harness/diagnosis/warnings.hpp"
 #include "harness/support/text.hpp"
@@ -79,10 +78,11 @@ Diagnosis diagnose(const Case& c, const JudgeOptions& options) {
   const Report& report = diagnosis.report;
   diagnosis.verdict = report.verdict();
   if (diagnosis.verdict != Verdict::pass) {
-    std::optional explanation = explain_by_convention(c, options, report);
+    std::optional<Explanation>& explanation = diagnosis.explanation;
+    explanation = explain_by_convention(c, options, report);
     if (explanation) diagnosis.verdict = Verdict::wrong;
     if (!explanation) explanation = explain_by_precision(c, options, report);
-    if (explanation) diagnosis.hints.push_back(*explanation);
+    if (explanation) diagnosis.hints.push_back(explanation->words);
   }
   for (const Finding& finding : report.findings) {
     if (const std::optional place = locate(c, finding)) diagnosis.places.push_back(*place);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/diagnosis/explanation.hpp"
 #include "harness/diagnosis/place.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/judge/judge.hpp"
@@ -18,6 +19,7 @@ struct Diagnosis {
   std::string summary{};  ///< The case's sizes, types and settings.
   std::int64_t chunk_size = 0;
   Report report{};
+  std::optional<Explanation> explanation{};
   std::vector<Place> places{};       ///< One for each result that is wrong.
   std::vector<std::string> hints{};  ///< The explanation if there is one, and then warnings.
   std::vector<std::string> notes{};  ///< How the file was read.

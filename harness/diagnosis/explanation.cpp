@@ -79,34 +79,48 @@ bool forward_passes_clearly(const Case& c, const Report& report) {
          });
 }
 
+Explanation in_full(const Convention& convention) {
+  Explanation explanation{"the results match " + convention.words,
+                          "the results match " + convention.name()};
+  if (!convention.is_fitted) explanation.conventions = {convention.name()};
+  return explanation;
+}
+
+Explanation for_forward_alone(const Convention& convention) {
+  const auto sentence = [](const std::string& words) {
+    return concat("the forward results match ", words, ", though the gradients still do not");
+  };
+  return {sentence(convention.words), sentence(convention.name())};
+}
+
 }  // namespace
 
-std::optional<std::string> explain_by_convention(const Case& c, const JudgeOptions& options,
+std::optional<Explanation> explain_by_convention(const Case& c, const JudgeOptions& options,
                                                  const Report& report) {
   if (sequence_count(c) == 0) return std::nullopt;
   const std::int64_t head = worst_key_head(c, report);
   const bool forward_fails = !forward_passes(c, report);
   // On an ill-conditioned case, rounding may itself look like a factor.
   const double gain = report.verdict() == Verdict::wrong ? gain_of(take_key_head(c, head)) : 1;
-  std::optional<std::string> in_part;
-  for (const auto& [words, translate] : conventions_for(c, gain)) {
+  std::optional<Explanation> in_part;
+  for (const Convention& convention : conventions_for(c, gain)) {
     Case other = c;
     for (const TensorSpec& stage : c.op->stage_tensors) other.tensors.erase(stage.name);
-    translate(other);
+    convention.translate(other);
     const Case part = take_key_head(other, head);
     if (!is_plausible(forward_fails ? without(Pass::backward, part) : part, options)) continue;
 
     const Report after = judge(other, options);
     if (!improves(report, after)) continue;
-    if (after.verdict() == Verdict::pass) return "the results match " + words;
+    if (after.verdict() == Verdict::pass) return in_full(convention);
     if (!in_part && forward_fails && forward_passes_clearly(other, after)) {
-      in_part = concat("the forward results match ", words, ", though the gradients still do not");
+      in_part = for_forward_alone(convention);
     }
   }
   return in_part;
 }
 
-std::optional<std::string> explain_by_precision(const Case& c, const JudgeOptions& options,
+std::optional<Explanation> explain_by_precision(const Case& c, const JudgeOptions& options,
                                                 const Report& report) {
   const double error = report.worst().error;
   if (std::isnan(error) || error > kToleranceCap || sequence_count(c) == 0) return std::nullopt;
@@ -119,9 +133,12 @@ std::optional<std::string> explain_by_precision(const Case& c, const JudgeOption
     if (least_tolerance(precision) <= least_tolerance(judged_at)) continue;
     const JudgeOptions coarser{precision, options.chunk_size};
     if (is_plausible(head, coarser) && judge(c, coarser).verdict() == Verdict::pass) {
-      return concat("the errors are those of ", name_of(precision),
-                    precision == DType::float16 ? " or TF32" : "",
-                    " arithmetic; if your kernel uses it, pass --precision ", name_of(precision));
+      const std::string general =
+          concat("the errors are those of ", name_of(precision),
+                 precision == DType::float16 ? " or TF32" : "", " arithmetic");
+      const std::string advice =
+          concat("; if your kernel uses it, pass --precision ", name_of(precision));
+      return Explanation{.words = general + advice, .general = general, .is_precision = true};
     }
   }
   return std::nullopt;

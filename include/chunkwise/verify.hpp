@@ -11,6 +11,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -78,6 +79,12 @@ Report judge_file(const std::filesystem::path& path);
 /// "do". It comes on the thread that called test(), and its views last until it returns.
 using Kernel = std::function<bool(const Call&)>;
 
+/// A Kernel may throw this in place of returning false. The outcome then gives its reason.
+struct Declined : std::runtime_error {
+  /// `reason` says what the kernel lacks, such as "no packed sequences".
+  explicit Declined(const std::string& reason) : std::runtime_error(reason) {}
+};
+
 /// What a kernel is built for, and how to test it.
 struct Options {
   std::string suite = "quick";    ///< "quick", "hard" or "decode"; or "" for the properties alone.
@@ -94,6 +101,47 @@ struct Options {
   std::filesystem::path save_in = "chunkwise-failures";
   /// If given, it is told the name of each check before that runs, and how many are done of all.
   std::function<void(std::string_view check, int done, int all)> progress{};
+  /// If not empty, only the checks that match one of these run. `*` stands for any characters, and
+  /// `?` for one. A pattern that matches no check is a bad argument.
+  std::vector<std::string> only{};
+  std::vector<std::string> skip{};    ///< The checks that match one of these do not run.
+  std::optional<int> max_failures{};  ///< If given, the test stops once so many checks have failed.
+  /// Tensors that the kernel does not really handle, each with the reason, for Outcome::untested.
+  /// It changes no call. The reason for "h0" also explains why `states` is off.
+  std::map<std::string, std::string, std::less<>> untested{};
+};
+
+/// How one check ended. `wrong`, `error` and `contract` are the failures.
+enum class Status : std::uint8_t {
+  passed,           ///< The results are right, or the property holds.
+  wrong,            ///< The arithmetic is wrong, or a property does not hold.
+  error,            ///< The kernel threw, or wrote where it should not.
+  contract,         ///< The arithmetic is right, but under other conventions or limits than ours.
+  ill_conditioned,  ///< The errors are large, but rounding alone could explain them.
+  declined,         ///< The kernel declined a call.
+  untested,         ///< The options left the check out, or the test stopped before it.
+};
+
+/// The enumerator's name, such as "ill_conditioned".
+std::string_view name_of(Status status);
+
+/// What came of one check.
+struct Check {
+  std::string name{};                ///< Such as "length_65".
+  Status status = Status::untested;  ///< How it ended.
+  std::string reason{};              ///< Why it did not pass, or "".
+  std::string call{};                ///< The sizes, type and settings of its case, if it ran.
+  /// By the result's name, before any shrinking. It is empty if no result was judged.
+  std::map<std::string, Finding, std::less<>> results{};
+};
+
+/// The checks that failed in the same way.
+struct Cause {
+  Status status = Status::wrong;      ///< `wrong`, `error` or `contract`.
+  std::string reason{};               ///< That of the first check.
+  std::vector<std::string> checks{};  ///< Their names, in the order in which they ran.
+  std::filesystem::path saved{};      ///< The case file of the first, after shrinking, or "".
+  std::string text{};                 ///< The diagnosis of the first.
 };
 
 /// How a test ended.
@@ -101,17 +149,21 @@ struct Outcome {
   int passed = 0;                 ///< Checks that passed.
   int declined = 0;               ///< Checks with a call that the kernel declined.
   int ill_conditioned = 0;        ///< Checks that could not be judged.
-  std::string failed{};           ///< The name of the check that failed, or "".
+  std::string failed{};           ///< The name of the first check that failed, or "".
   std::filesystem::path saved{};  ///< The case file of that failure, or "".
-  std::string text{};             ///< All of that in words, with the failure's diagnosis.
+  std::string text{};             ///< The whole outcome in words, with each cause's diagnosis.
+  std::vector<Check> checks{};    ///< Every check, whether it ran or not.
+  std::vector<Cause> causes{};    ///< The failures, in the order in which they first came.
+  /// The operator's tensors that no check has tested, each with the reason.
+  std::map<std::string, std::string, std::less<>> untested{};
 
   /// Whether no check failed, and the kernel took one at least.
   explicit operator bool() const { return failed.empty() && passed > 0; }
 };
 
 /// Runs a kernel through a suite of hard cases, and then through the properties that compare it
-/// with itself (docs/callback.md). At the first failure it stops, shrinks the case as far as it
-/// still fails, and saves it. A kernel fails too if it throws, or writes outside its results.
+/// with itself (docs/callback.md). It groups the failures by cause, and shrinks and saves one case
+/// for each cause. A kernel fails too if it throws, or writes outside its results.
 Outcome test(std::string_view op, const Kernel& kernel, const Options& options = {});
 
 }  // namespace chunkwise::verify

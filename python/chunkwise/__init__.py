@@ -10,7 +10,8 @@ Importing this package does not import PyTorch.
 
 from chunkwise import _native, reference
 from chunkwise._files import save_case
-from chunkwise._verify import Report, verify, verify_file
+from chunkwise._report import Report
+from chunkwise._verify import verify, verify_file
 
 __version__: str = _native.version
 __all__ = ["Report", "reference", "save_case", "verify", "verify_file"]

@@ -1,22 +1,31 @@
-"""A function with flash-linear-attention's (FLA's) signature, as the harness's callback."""
+"""A function with flash-linear-attention's (FLA's) signature, as the harness's callback.
+
+What depends on the library of arrays is left to _torch_kernel.py and _numpy_kernel.py.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import inspect
 import math
-from collections.abc import Callable
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from chunkwise import _native
 from chunkwise._schemas import DEFAULT_SETTINGS, Schema
-from chunkwise.torch import _FLA_FUNCTIONS
+from chunkwise._views import type_name
 
 if TYPE_CHECKING:
     from chunkwise._native import View, Views
+
+Arrays = dict[str, Any]
+Backward = bool | Callable[..., Mapping[str, Any]]
 
 _STATES = ("initial_state", "output_final_state")
 
@@ -26,66 +35,113 @@ _FLA_SETTINGS = {"use_qk_l2norm": "use_qk_l2norm_in_kernel"}
 _GUARD_BYTES = 1 << 15  # On each side of an input. Bytes of 0xff are NaN in every type.
 
 
-class Kernel:
-    def __init__(
-        self, fn: Callable[..., Any], schema: Schema, device: torch.device | str | None = None
-    ) -> None:
+class Kernel(ABC):
+    default_type: str
+
+    def __init__(self, fn: Callable[..., Any], schema: Schema, backward: Backward) -> None:
         if not callable(fn):
             raise TypeError(f"fn: expected a function, got {type(fn).__name__}")
-        self.fn, self.schema = fn, schema
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.empty(0, device=self.device)  # A missing device is not the function's failure.
-
-        tensors, options = _fla_parameters(schema)
-        parameters = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn)
-        self.keywords = set(parameters.parameters)
-        kinds = [parameter.kind for parameter in parameters.parameters.values()]
+        if schema.is_step:
+            raise ValueError(
+                f"op: expected one that FLA has a signature for, got {schema.name}. Judge its "
+                "results with save_case and verify_file"
+            )
+        self.fn, self.schema, self.backward = fn, schema, backward
+        self.has_gradients = bool(backward)
         self.positional = ["q", "k", "v"]
-        if not self.keywords.issuperset(tensors):
-            by_position = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) > 3
-            if by_position or inspect.Parameter.VAR_KEYWORD not in kinds:
-                self.positional += [name for name in tensors if not schema.inputs[name].is_optional]
-        if inspect.Parameter.VAR_KEYWORD in kinds:
-            self.keywords |= {*tensors, *options}
-        # Where FLA returns the attention map, it has no place for a state.
-        self.has_states = self.keywords >= {*_STATES} and "output_attentions" not in self.keywords
+        self.parameters = self._signature().parameters
+        self.keywords = set(self.parameters)
+        kinds = [parameter.kind for parameter in self.parameters.values()]
+        self.takes_kwargs = inspect.Parameter.VAR_KEYWORD in kinds
 
-    def __call__(self, inputs: Views, results: Views, settings: dict[str, Any]) -> bool:
-        """Writes the results, or returns False if the function does not support the call."""
-        memory = {name: _Guarded(view, self.device) for name, view in inputs.items()}
-        tensors = {name: guarded.tensor for name, guarded in memory.items()}
-        leaves = {
-            name: tensors[name[1:]].requires_grad_()
-            for name in self.schema.gradients
-            if name in results
-        }
+    @property
+    def has_states(self) -> bool:
+        return not self._why_no_states()
 
+    def working_type(self, asked: Any) -> str:
+        return self.default_type if asked is None else type_name(asked)
+
+    def untested(self) -> dict[str, str]:
+        """The tensors that this function cannot be tested on, each with the reason."""
+        reasons = {}
+        if "g_cache" in self.schema.outputs:
+            reasons["g_cache"] = "FLA's signature has no place for it"
+        if "h0" in self.schema.inputs and not self.has_states:
+            reasons["h0"] = self._why_no_states()
+        return reasons
+
+    def __call__(self, inputs: Views, results: Views, settings: dict[str, Any]) -> str | None:
+        """Writes the results, or returns the reason why the function does not support the call."""
+        try:
+            return self._run(inputs, results, settings)
+        except NotImplementedError as error:
+            return str(error) or "the function raised NotImplementedError"
+        except Exception as error:
+            raise RuntimeError(_with_traceback(error)) from None
+
+    @abstractmethod
+    def _guarded(self, view: View) -> tuple[Any, Callable[[], bool]]:
+        """A copy of an input in with_guards(), and a test of whether those bytes are intact."""
+
+    @abstractmethod
+    def _store(self, result: Any, view: View) -> None:
+        """Rounds a result of the right shape into the harness's memory."""
+
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.fn)
+
+    def _forward(self, tensors: Arrays, arguments: Arrays, results: Views) -> Arrays:
+        """The outputs by name."""
+        second = next((name for name in ("attn", "k_cache") if name in results), "ht")
+        returned = self._call(self.fn, arguments)
+        if isinstance(returned, tuple | list):
+            return dict(zip(("o", second), returned, strict=False))
+        return {"o": returned}
+
+    def _gradients(self, tensors: Arrays, arguments: Arrays, outputs: Arrays) -> Mapping[str, Any]:
+        """The gradients by name, from the function that was given as `backward`."""
+        assert callable(self.backward)
+        incoming = {name: tensors[name] for name in self.schema.incoming if name in tensors}
+        gradients: Mapping[str, Any] = self._call(self.backward, arguments | incoming)
+        return gradients
+
+    def _takes(self, keyword: str) -> bool:
+        return keyword in self.keywords or keyword in self.positional
+
+    def _why_no_states(self) -> str:
+        if missing := [name for name in _STATES if not self._takes(name)]:
+            return f"the function has no parameter {' or '.join(missing)}"
+        if "output_attentions" in self.keywords:
+            return "the function returns the attention map in the place of a state"
+        return ""
+
+    def _run(self, inputs: Views, results: Views, settings: dict[str, Any]) -> str | None:
+        if "z" in results:
+            return "FLA's signature has no place for z"
+        memory = {name: self._guarded(view) for name, view in inputs.items()}
+        tensors = {name: tensor for name, (tensor, _) in memory.items()}
         arguments = self._arguments(tensors, results, settings)
-        if "z" in results or arguments.keys() - self.keywords - {*self.positional}:
-            return False
+        if missing := [name for name in arguments if not self._takes(name)]:
+            return f"the function has no parameter {' or '.join(missing)}"
 
         if "g_cache" in results:  # FLA returns none, so it cannot count against the function.
             _fill_g_cache(inputs, results)
-        try:
-            with torch.set_grad_enabled(bool(leaves)):
-                outputs = self._forward(arguments)
-            for name in self.schema.outputs:
-                if name in results and name != "g_cache":
-                    _write(name, outputs.get(name), results[name])
-            for name, gradient in _gradients(outputs, leaves, tensors).items():
-                _write(name, gradient, results[name])
-        except NotImplementedError:
-            return False
-        for name, guarded in memory.items():
-            if guarded.has_changed():
+        outputs = self._forward(tensors, arguments, results)
+        for name in self.schema.outputs:
+            if name in results and name != "g_cache":
+                self._write(name, outputs.get(name), results[name])
+        if wanted := [name for name in self.schema.gradients if name in results]:
+            gradients = self._gradients(tensors, arguments, outputs)
+            for name in wanted:
+                self._write(name, gradients.get(name), results[name])
+        for name, (_, is_intact) in memory.items():
+            if not is_intact():
                 raise RuntimeError(f"it wrote in or around its input {name}")
-        return True
+        return None
 
-    def _arguments(
-        self, tensors: dict[str, Tensor], results: Views, settings: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _arguments(self, tensors: Arrays, results: Views, settings: dict[str, Any]) -> Arrays:
         """The call under FLA's names, less the options that are at their defaults."""
-        arguments: dict[str, Any] = {n: tensors[n] for n in self.schema.inputs if n in tensors}
+        arguments = {name: tensors[name] for name in self.schema.inputs if name in tensors}
         if "h0" in arguments:
             arguments["initial_state"] = arguments.pop("h0")
         switches = {
@@ -98,38 +154,48 @@ class Kernel:
             if name != "scale" and value != DEFAULT_SETTINGS[name]:
                 arguments[_FLA_SETTINGS.get(name, name)] = value
         scale = settings["scale"]
-        if "scale" in self.keywords or not math.isclose(scale, tensors["q"].shape[3] ** -0.5):
+        if self._takes("scale") or not math.isclose(scale, tensors["q"].shape[3] ** -0.5):
             arguments["scale"] = scale
         return arguments
 
-    def _forward(self, arguments: dict[str, Any]) -> dict[str, Tensor]:
-        if self.schema.name == "path":  # FLA takes no narrower beta there.
-            arguments["beta"] = arguments["beta"].to(arguments["w"].dtype)
-        second = "ht"
-        if "output_attentions" in arguments or "use_cache" in arguments:
-            second = "attn" if "output_attentions" in arguments else "k_cache"
-        positional = [arguments.pop(name) for name in self.positional]
-        returned = self.fn(*positional, **arguments)
-        if isinstance(returned, tuple | list):
-            return dict(zip(("o", second), returned, strict=False))
-        return {"o": returned}
+    def _call(self, function: Callable[..., Any], arguments: Arrays) -> Any:
+        keywords = {name: x for name, x in arguments.items() if name not in self.positional}
+        return function(*(arguments[name] for name in self.positional), **keywords)
+
+    def _write(self, name: str, result: Any, view: View) -> None:
+        shape = list(view[3])
+        if not hasattr(result, "shape") or list(result.shape) != shape:
+            came = f"shape {list(result.shape)}" if hasattr(result, "shape") else repr(result)
+            raise RuntimeError(f"{name}: expected a tensor of shape {shape}, got {came}")
+        self._store(result, view)
 
 
-def _fla_parameters(schema: Schema) -> tuple[list[str], list[str]]:
-    """FLA's parameters after q, k and v: the tensors in order, and the options.
+def bytes_of(view: View, itemsize: int) -> NDArray[np.uint8]:
+    """The harness's own memory, from a view's first element to its last."""
+    address, _, _, shape, strides = view
+    if 0 in shape:
+        return np.empty(0, np.uint8)
+    elements = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    return np.frombuffer((ctypes.c_byte * (elements * itemsize)).from_address(address), np.uint8)
 
-    A function that takes **kwargs is trusted with these. It must name any other option, because
-    FLA's own functions ignore the keywords that they lack.
-    """
-    if schema.name not in _FLA_FUNCTIONS:
-        raise ValueError(
-            f"op: expected one that FLA has a signature for, got {schema.name}. Judge its results "
-            "with save_case and verify_file"
-        )
-    parameters = inspect.signature(_FLA_FUNCTIONS[schema.name]).parameters.values()
-    names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD][3:]
-    tensors = [name for name in names if name in schema.inputs and schema.inputs[name].has_tokens]
-    return tensors, [name for name in names if name not in tensors]
+
+def with_guards(view: View, itemsize: int) -> tuple[NDArray[np.uint8], slice]:
+    """A copy of a view's bytes with NaN around them, and where in the copy they lie."""
+    data = bytes_of(view, itemsize)
+    place = slice(_GUARD_BYTES, _GUARD_BYTES + data.size)
+    memory = np.full(place.stop + _GUARD_BYTES, 0xFF, np.uint8)
+    memory[place] = data
+    return memory, place
+
+
+def _with_traceback(error: Exception) -> str:
+    """The exception on one line, and then its traceback from the function under test on."""
+    frames = error.__traceback__
+    here = Path(__file__).parent
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent == here:
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames) if frames else []
+    return "".join([f"{error!r}\n", *lines]).encode(errors="replace").decode()
 
 
 def _fill_g_cache(inputs: Views, results: Views) -> None:
@@ -137,64 +203,3 @@ def _fill_g_cache(inputs: Views, results: Views) -> None:
     views = inputs | {name: results[name] for name in ("o", "g_cache")}
     call = _native.Call("path", views, {})
     call.run_reference(False, _native.ReferenceOptions("chunked", 64, "float64", 0))
-
-
-def _gradients(
-    outputs: dict[str, Tensor], leaves: dict[str, Tensor], tensors: dict[str, Tensor]
-) -> dict[str, Tensor]:
-    if not leaves:
-        return {}
-    pairs = [
-        (x, tensors[f"d{name}"])
-        for name, x in outputs.items()
-        if f"d{name}" in tensors and isinstance(x, Tensor) and x.requires_grad
-    ]
-    if not pairs:
-        if tensors["q"].numel() > 0:
-            raise RuntimeError(
-                "its results have no gradients; to test it without, pass backward=False"
-            )
-        return {name: torch.zeros_like(x) for name, x in leaves.items()}
-    gradients = torch.autograd.grad(
-        [x for x, _ in pairs],
-        list(leaves.values()),
-        [incoming.to(x.dtype) for x, incoming in pairs],
-        materialize_grads=True,
-    )
-    return dict(zip(leaves, gradients, strict=True))
-
-
-def _bytes_of(view: View) -> Tensor:
-    """The harness's own memory, from a view's first element to its last."""
-    address, dtype, _, shape, strides = view
-    if 0 in shape:
-        return torch.empty(0, dtype=torch.uint8)
-    elements = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    memory = (ctypes.c_byte * (elements * getattr(torch, dtype).itemsize)).from_address(address)
-    return torch.frombuffer(memory, dtype=torch.uint8)
-
-
-def _laid_out(data: Tensor, view: View) -> Tensor:
-    _, dtype, _, shape, strides = view
-    return data.view(getattr(torch, dtype)).as_strided(shape, strides)
-
-
-def _write(name: str, result: object, view: View) -> None:
-    target = _laid_out(_bytes_of(view), view)
-    if not isinstance(result, Tensor) or result.shape != target.shape:
-        came = f"shape {list(result.shape)}" if isinstance(result, Tensor) else repr(result)
-        raise RuntimeError(f"{name}: expected a tensor of shape {list(target.shape)}, got {came}")
-    target.copy_(result.detach())
-
-
-class _Guarded:
-    """A copy of an input on the device, with its strides, and NaN around it and in its gaps."""
-
-    def __init__(self, view: View, device: torch.device) -> None:
-        guard = torch.full((_GUARD_BYTES,), 0xFF, dtype=torch.uint8)
-        self.before = torch.cat([guard, _bytes_of(view), guard])
-        self.memory = self.before.to(device, copy=True)
-        self.tensor = _laid_out(self.memory[_GUARD_BYTES:-_GUARD_BYTES], view).detach()
-
-    def has_changed(self) -> bool:
-        return not torch.equal(self.memory.cpu(), self.before)

@@ -47,19 +47,39 @@ def stage_shapes(call: Call, options: ReferenceOptions, /) -> dict[str, list[int
 def run_stages(call: Call, options: ReferenceOptions, /) -> None: ...
 
 class TestOptions:
-    def __init__(
-        self,
-        suite: str,
-        dtype: str,
-        precision: str | None,
-        K: int | None,
-        V: int | None,
-        backward: bool,
-        states: bool,
-        deterministic: bool,
-        seed: int,
-        save_in: _Path | None,
-    ) -> None: ...
+    def __init__(self, dtype: str, precision: str | None) -> None: ...
+    suite: str
+    K: int | None
+    V: int | None
+    backward: bool
+    states: bool
+    strided: bool
+    deterministic: bool
+    seed: int
+    save_in: _Path
+    only: list[str]
+    skip: list[str]
+    max_failures: int | None
+    untested: dict[str, str]
+
+class Finding:
+    error: float
+    tolerance: float
+    verdict: str
+
+class Check:
+    name: str
+    status: str
+    reason: str
+    call: str
+    results: dict[str, Finding]
+
+class Cause:
+    status: str
+    reason: str
+    checks: list[str]
+    saved: str
+    text: str
 
 class Outcome:
     passed: int
@@ -68,10 +88,13 @@ class Outcome:
     failed: str
     saved: str
     text: str
+    checks: list[Check]
+    causes: list[Cause]
+    untested: dict[str, str]
 
 def test(
     op: str,
-    kernel: Callable[[Views, Views, dict[str, Any]], bool],
+    kernel: Callable[[Views, Views, dict[str, Any]], str | None],
     options: TestOptions,
     /,
 ) -> Outcome: ...

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 @functools.cache
 def type_name(dtype: object) -> str:
     """The name of a NumPy or PyTorch type, such as "bfloat16"."""
+    if isinstance(dtype, type) and issubclass(dtype, np.generic):
+        return np.dtype(dtype).name
     return str(dtype).removeprefix("torch.")
 
 

@@ -1,8 +1,11 @@
 """The harness on Python functions, and the cases that it saves."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import chunkwise
+import numpy as np
 import pytest
 import torch
 from cases import on_each_device, run, small
@@ -28,6 +31,12 @@ def test_a_right_function_passes_and_declines_what_it_has_no_parameter_for(devic
     assert report.passed > 10
     assert report.declined > 10
     assert not Path("chunkwise-failures").exists()
+    assert report.checks["packed"].reason == "the function has no parameter log_decay or cu_seqlens"
+    assert report.checks["cut_equals_whole_9"].status == "untested"
+    assert "no parameter initial_state" in report.checks["cut_equals_whole_9"].reason
+    assert "never tested: dh0, dht, h0 and ht, because the function has no" in report.text
+    o = report.checks["ordinary"].results["o"]
+    assert 0 < o.error < o.tolerance
 
 
 def test_a_wrapper_is_given_flas_options():
@@ -47,7 +56,11 @@ def test_a_failure_is_shrunk_explained_and_saved():
     report = chunkwise.verify(forgets, "retention", **QUICKLY)
     assert not report
     assert load_file(report.saved)["q"].shape[:3] == (1, 65, 1)
-    assert chunkwise.verify_file(report.saved).failed
+    assert chunkwise.verify_file(report.saved).checks["retention"].results["o"].verdict == "wrong"
+    assert (report.failed, report.checks["length_64"].status) == ("ordinary", "declined")
+    assert report.checks["scale"].status == "wrong"
+    assert report.checks["k1"].status == "untested"
+    assert [cause.saved for cause in report.causes] == [report.saved]
     assert "token 64" in str(report)
     assert "token 64" in report._repr_html_()
     assert "&#x27;#&#x27; wrong" in report._repr_html_()
@@ -71,15 +84,79 @@ def overwrites(q, k, v, scale):
         (half_the_gradient, "dk "),
         (overwrites, "wrote in or around its input q"),
         (lambda q, k, v, scale: 1 / 0, "ZeroDivisionError"),
+        (lambda q, k, v, scale: 1 / 0, 'test_verify.py", line '),
         (lambda q, k, v, scale: v[:, :, 0], "o: expected a tensor of shape"),
         (lambda q, k, v, scale: chunk_retention(q, k, v, scale)[0].detach(), "backward=False"),
     ],
 )
 def test_each_kind_of_misdeed_is_named(function, words):
-    report = chunkwise.verify(function, "retention", save_in=None, **QUICKLY)
+    report = chunkwise.verify(function, "retention", save_in=None, max_failures=1, **QUICKLY)
     assert report.failed == "ordinary"
     assert words in report.text
     assert report.saved is None
+
+
+def test_only_and_skip_choose_the_checks():
+    report = chunkwise.verify(
+        chunk_retention, "retention", only="length_1*", skip=["*7"], **QUICKLY
+    )
+    ran = [name for name, check in report.checks.items() if check.status != "untested"]
+    assert ran == ["length_1", "length_15", "length_111", "length_192"]
+    with pytest.raises(ValueError, match=r"only: expected .* got lenght"):
+        chunkwise.verify(chunk_retention, "retention", only="lenght", **QUICKLY)
+
+
+def decayed(q, log_decay):
+    t = np.arange(q.shape[1])
+    gamma = 1 - 2.0 ** (-5 - np.arange(q.shape[2]))
+    gamma = gamma if log_decay is None else np.exp(log_decay.astype(float))
+    return np.tril(gamma[:, None, None] ** np.maximum(t[:, None] - t, 0))
+
+
+def numpy_retention(q, k, v, scale, log_decay=None):
+    assert isinstance(q, np.ndarray)
+    scores = np.einsum("bthk,bshk->bhts", q, k, dtype=float) * scale * decayed(q, log_decay)
+    return np.einsum("bhts,bshv->bthv", scores, v)
+
+
+def numpy_gradients(q, k, v, scale, do, log_decay=None):
+    scores = np.einsum("bthk,bshk->bhts", q, k, dtype=float) * scale * decayed(q, log_decay)
+    d_products = np.einsum("bthv,bshv->bhts", do, v, dtype=float) * scale * decayed(q, log_decay)
+    return {
+        "dq": np.einsum("bhts,bshk->bthk", d_products, k),
+        "dk": np.einsum("bhts,bthk->bshk", d_products, q),
+        "dv": np.einsum("bhts,bthv->bshv", scores, do),
+    }
+
+
+def test_a_function_on_numpys_arrays_is_tested_with_the_gradients_that_it_brings():
+    def verify(function=numpy_retention, **options):
+        scope = {"suite": "quick", "K": 4, "V": 4, "skip": "32_heads", "max_failures": 1}
+        return chunkwise.verify(function, "retention", arrays="numpy", **scope, **options)
+
+    def forgets_dk(*args, **kwargs):
+        return numpy_gradients(*args, **kwargs) | {"dk": args[0]}
+
+    def overwrites_q(q, k, v, scale):
+        q += 1
+        return v
+
+    forward = verify(dtype=np.float16)
+    assert forward.checks["strided_equals_dense_9"].status == "passed"
+    assert "no autograd" in forward.untested["dq"]
+    whole = verify(backward=numpy_gradients)
+    assert (bool(forward), bool(whole), "dq" in whole.untested) == (True, True, False)
+    assert verify(backward=forgets_dk).causes[0].reason == "dk is too far from the truth"
+    assert "wrote in or around its input q" in verify(overwrites_q).text
+
+
+def test_numpys_arrays_need_no_pytorch():
+    program = """
+import sys, chunkwise
+report = chunkwise.verify(lambda q, k, v: v, "retention", arrays="numpy", only="plain")
+sys.exit(report.checks["plain"].status != "wrong" or "torch" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_declining_everything_is_no_pass_and_ctrl_c_is_no_failure():
@@ -89,7 +166,8 @@ def test_declining_everything_is_no_pass_and_ctrl_c_is_no_failure():
 
         return function
 
-    report = chunkwise.verify(raising(NotImplementedError), "retention", **QUICKLY)
+    report = chunkwise.verify(raising(NotImplementedError("not yet")), "retention", **QUICKLY)
+    assert report.checks["plain"].reason == "not yet"
     assert (bool(report), report.failed, report.passed) == (False, None, 0)
     with pytest.raises(KeyboardInterrupt):
         chunkwise.verify(raising(KeyboardInterrupt), "retention", **QUICKLY)

@@ -8,6 +8,7 @@
 
 #include "chunkwise/verify.hpp"
 #include "core/checks.hpp"
+#include "harness/callback/calls.hpp"
 #include "harness/diagnosis/diagnosis.hpp"
 #include "harness/files/case_file.hpp"
 #include "harness/files/limits.hpp"
@@ -106,10 +107,18 @@ verify::Outcome judge_file(const fs::path& path, const harness::Metadata& overri
   using enum harness::Verdict;
   const harness::Diagnosis diagnosis =
       harness::diagnose_file(path, {overrides, keys, ignored, opener_of(read_archive)});
+  verify::Check check{
+      .name = diagnosis.op,
+      .status = diagnosis.verdict == pass ? verify::Status::passed : verify::Status::wrong,
+      .reason = diagnosis.explanation ? diagnosis.explanation->words : "",
+      .call = diagnosis.summary,
+      .results = in_public(diagnosis.report)};
+  if (diagnosis.verdict == ill_conditioned) check.status = verify::Status::ill_conditioned;
   return {.passed = diagnosis.verdict == pass ? 1 : 0,
           .ill_conditioned = diagnosis.verdict == ill_conditioned ? 1 : 0,
           .failed = diagnosis.verdict == wrong ? diagnosis.op : "",
-          .text = describe(diagnosis)};
+          .text = describe(diagnosis),
+          .checks = {check}};
 }
 
 void write_case(const fs::path& path, const Call& call, bool overwrite) {

@@ -9,8 +9,6 @@
 namespace chunkwise::python {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// Carries Ctrl-C past the harness, which takes any std::exception for the kernel's failure.
 struct Interrupted {
   std::exception_ptr cause;
@@ -23,18 +21,21 @@ nb::dict tuples_of(const Views& views) {
   return tuples;
 }
 
+/// The Python side returns None, or its reason to decline. Its exceptions hold the whole message.
 bool call_back(nb::handle kernel, const verify::Call& call) {
   const nb::gil_scoped_acquire gil;
   core::Settings settings;
   core::copy_settings(call, settings);
   try {
-    return nb::cast<bool>(
-        kernel(tuples_of(call.inputs), tuples_of(call.results), dict_of(settings)));
+    const nb::object reason =
+        kernel(tuples_of(call.inputs), tuples_of(call.results), dict_of(settings));
+    if (!reason.is_none()) throw verify::Declined(nb::str(reason).c_str());
+    return true;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) {
       throw Interrupted{std::current_exception()};  // NOLINT(bugprone-std-exception-baseclass)
     }
-    throw std::runtime_error(nb::repr(error.value()).c_str());
+    throw std::runtime_error(nb::str(error.value()).c_str());
   }
 }
 
@@ -47,38 +48,67 @@ verify::Outcome test(std::string_view op, nb::handle kernel, const verify::Optio
   }
 }
 
-verify::Options test_options(std::string suite, std::string_view dtype,
-                             std::optional<std::string_view> precision,
-                             std::optional<std::int64_t> K, std::optional<std::int64_t> V,
-                             bool backward, bool states, bool deterministic, std::uint64_t seed,
-                             const std::optional<fs::path>& save_in) {
-  return {.suite = std::move(suite),
-          .dtype = dtype_named("dtype", dtype),
-          .precision = precision ? dtype_named("precision", *precision) : std::optional<DType>(),
-          .K = K,
-          .V = V,
-          .backward = backward,
-          .states = states,
-          .deterministic = deterministic,
-          .seed = seed,
-          .save_in = save_in.value_or("")};
+verify::Options options_for(std::string_view dtype, std::optional<std::string_view> precision) {
+  return {.dtype = dtype_named("dtype", dtype),
+          .precision = precision ? dtype_named("precision", *precision) : std::optional<DType>()};
+}
+
+void bind_options(nb::module_& module) {
+  using namespace nb::literals;
+  using verify::Options;
+  nb::class_<Options>(module, "TestOptions")
+      .def(nb::new_(&options_for), "dtype"_a, "precision"_a.none())
+      .def_rw("suite", &Options::suite)
+      .def_rw("K", &Options::K, nb::arg().none())
+      .def_rw("V", &Options::V, nb::arg().none())
+      .def_rw("backward", &Options::backward)
+      .def_rw("states", &Options::states)
+      .def_rw("strided", &Options::strided)
+      .def_rw("deterministic", &Options::deterministic)
+      .def_rw("seed", &Options::seed)
+      .def_rw("save_in", &Options::save_in)
+      .def_rw("only", &Options::only)
+      .def_rw("skip", &Options::skip)
+      .def_rw("max_failures", &Options::max_failures, nb::arg().none())
+      .def_rw("untested", &Options::untested);
+}
+
+std::string_view verdict_of(const verify::Finding& finding) {
+  if (finding.verdict == verify::Verdict::pass) return "pass";
+  return finding.verdict == verify::Verdict::wrong ? "wrong" : "ill_conditioned";
 }
 
 }  // namespace
 
 void bind_verify(nb::module_& module) {
-  using namespace nb::literals;
-  using verify::Outcome;
-  nb::class_<verify::Options>(module, "TestOptions")
-      .def(nb::new_(&test_options), "suite"_a, "dtype"_a, "precision"_a.none(), "K"_a.none(),
-           "V"_a.none(), "backward"_a, "states"_a, "deterministic"_a, "seed"_a, "save_in"_a.none());
+  using verify::Cause, verify::Check, verify::Finding, verify::Outcome;
+  bind_options(module);
+  nb::class_<Finding>(module, "Finding")
+      .def_ro("error", &Finding::error)
+      .def_ro("tolerance", &Finding::tolerance)
+      .def_prop_ro("verdict", &verdict_of);
+  nb::class_<Check>(module, "Check")
+      .def_ro("name", &Check::name)
+      .def_prop_ro("status", [](const Check& check) { return name_of(check.status); })
+      .def_ro("reason", &Check::reason)
+      .def_ro("call", &Check::call)
+      .def_ro("results", &Check::results);
+  nb::class_<Cause>(module, "Cause")
+      .def_prop_ro("status", [](const Cause& cause) { return name_of(cause.status); })
+      .def_ro("reason", &Cause::reason)
+      .def_ro("checks", &Cause::checks)
+      .def_prop_ro("saved", [](const Cause& cause) { return cause.saved.string(); })
+      .def_ro("text", &Cause::text);
   nb::class_<Outcome>(module, "Outcome")
       .def_ro("passed", &Outcome::passed)
       .def_ro("declined", &Outcome::declined)
       .def_ro("ill_conditioned", &Outcome::ill_conditioned)
       .def_ro("failed", &Outcome::failed)
       .def_prop_ro("saved", [](const Outcome& outcome) { return outcome.saved.string(); })
-      .def_ro("text", &Outcome::text);
+      .def_ro("text", &Outcome::text)
+      .def_ro("checks", &Outcome::checks)
+      .def_ro("causes", &Outcome::causes)
+      .def_ro("untested", &Outcome::untested);
   module.def("test", &test, WithoutGil());
 }
 

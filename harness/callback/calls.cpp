@@ -1,6 +1,7 @@
 #include "harness/callback/calls.hpp"
 
 #include "core/checks.hpp"
+#include "harness/cases/finite.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
@@ -21,7 +22,6 @@ void add(Case& c, const std::string& name, const ConstView& view, bool as_result
                     {"laid out as in a case file", rank, view.shape, dtypes, Device::cpu},
                     core::Need::required);
   c.tensors.emplace(name, view);
-  if (!as_result) check_finite(name, c[name]);
 }
 
 }  // namespace
@@ -33,6 +33,7 @@ Case case_of(const verify::Call& call) {
   c.op->check(c.settings);
   for (const auto& [name, view] : call.inputs) add(c, name, view, /*as_result=*/false);
   for (const auto& [name, view] : call.results) add(c, name, view, /*as_result=*/true);
+  check_finite_inputs(c);
   return c;
 }
 

@@ -36,18 +36,24 @@ void call_kernel(const verify::Kernel& kernel, const verify::Call& call) {
 
 }  // namespace
 
-Memory::Memory(const Case& shaped_like, bool gaps) {
+Memory::Memory(const Case& shaped_like, Placement placement) {
   for (const auto& [name, tensor] : shaped_like.tensors) {
     const TensorSpec& spec = *shaped_like.op->find(name);
     Shape room = tensor.shape();
-    if (gaps && !spec.is_result() && spec.axes.front() == Axis::B) {
+    const bool is_placed = !spec.is_result() && spec.axes.front() == Axis::B;
+    if (is_placed && placement == Placement::gaps) {
       for (std::size_t i = 1; i < room.size(); ++i) room[i] += i + 1 < room.size() ? 1 : kGap;
     }
     Region& region = regions_[name];
     region.buffer = Tensor(tensor.dtype(), {element_count(room) + 2 * kGuard});
-    void* first = slice(region.buffer.view(), 0, kGuard, kGuard).data;
+    const bool is_shifted = is_placed && placement == Placement::unaligned;
+    const std::int64_t start = kGuard + (is_shifted ? 1 : 0);
+    void* first = slice(region.buffer.view(), 0, start, start).data;
     region.view = dense_view(first, tensor.dtype(), room);
     std::ranges::copy(tensor.shape(), region.view.shape.begin());
+    if (placement == Placement::broadcast && name == "do") {
+      std::fill_n(region.view.strides.begin(), region.view.rank - 1, 0);
+    }
   }
 }
 

@@ -15,10 +15,17 @@ struct Misbehaved : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// How the inputs that have tokens lie in memory.
+enum class Placement : std::uint8_t {
+  dense,
+  gaps,       ///< Each is a slice of a wider buffer.
+  unaligned,  ///< Each starts one element past an aligned address.
+  broadcast,  ///< `do` is one row, with strides of 0. Its rows must be equal.
+};
+
 class Memory {
  public:
-  /// With `gaps`, each input that has tokens is a slice of a wider buffer.
-  explicit Memory(const Case& shaped_like, bool gaps = false);
+  explicit Memory(const Case& shaped_like, Placement placement = Placement::dense);
 
   /// Loads a case of the same shapes and types, and returns it with the kernel's results. Every
   /// call has the same addresses. Throws verify::Declined or Misbehaved.

@@ -59,6 +59,7 @@ void add_excluded(const Operator& op, Options options, std::vector<Planned>& all
   lift(options.backward, kNoBackward);
   lift(options.strided, "`strided` is off");
   lift(options.deterministic, "`deterministic` is off");
+  lift(options.batch_invariant, "`batch_invariant` is off");
   options.K = options.V = std::nullopt;
   blame("`K` or `V` is given");
 }

@@ -1,9 +1,13 @@
 #include "harness/callback/properties.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <exception>
 #include <set>
 
 #include "harness/callback/memory.hpp"
+#include "harness/cases/alterations.hpp"
+#include "harness/cases/padding.hpp"
 #include "harness/cases/parts.hpp"
 #include "harness/support/text.hpp"
 
@@ -23,14 +27,11 @@ Case with_another_future(const Case& c, std::int64_t now) {
   return other;
 }
 
-/// A call for each piece: a prompt in two parts, and then two steps of decoding. The state is
-/// handed forward from piece to piece, and its gradient backward.
-Case in_pieces(const Kernel& kernel, Case whole) {
+/// A call for each piece between two cuts, which include 0 and T. The state is handed forward from
+/// piece to piece, and its gradient backward.
+Case in_pieces(const Kernel& kernel, Case whole, const std::set<std::int64_t>& cuts) {
   if (!whole.has("h0")) return whole;
   const std::int64_t T = sizes_of(whole).T;
-  std::set<std::int64_t> cuts{0, T / 2, std::max<std::int64_t>(T - 2, 0),
-                              std::max<std::int64_t>(T - 1, 0), T};
-
   std::vector<Case> pieces;
   Tensor state = whole["h0"];
   for (auto begin = cuts.begin(), end = std::next(begin); end != cuts.end(); begin = end++) {
@@ -55,17 +56,48 @@ Case in_pieces(const Kernel& kernel, Case whole) {
   return whole;
 }
 
+/// A prompt in two parts, and then two steps of decoding.
+Case prompt_then_steps(const Kernel& kernel, const Case& whole) {
+  const std::int64_t T = sizes_of(whole).T;
+  return in_pieces(
+      kernel, whole,
+      {0, T / 2, std::max<std::int64_t>(T - 2, 0), std::max<std::int64_t>(T - 1, 0), T});
+}
+
+Case token_by_token(const Kernel& kernel, const Case& whole) {
+  std::set<std::int64_t> cuts;
+  for (std::int64_t t = sizes_of(whole).T; t >= 0; --t) cuts.insert(t);
+  return in_pieces(kernel, whole, cuts);
+}
+
+/// Writes the results of one sequence into a packed case, as those of its sequence n.
+void put_sequence(const Case& alone, std::int64_t n, Case& together) {
+  put_tokens(alone, 0, offsets_of(together)[n], together);
+  for (const char* state : {"ht", "dh0"}) {
+    if (alone.has(state)) copy(alone[state].view(), slice(together[state].view(), 0, n, n + 1));
+  }
+}
+
 /// A call for each sequence.
 Case separately(const Kernel& kernel, Case together) {
-  const std::vector<std::int64_t> offsets = offsets_of(together);
-  for (std::int64_t n = 0; n + 1 < std::ssize(offsets); ++n) {
-    const Case alone = run(kernel, take_sequence(together, n));
-    put_tokens(alone, 0, offsets[n], together);
-    for (const char* state : {"ht", "dh0"}) {
-      if (alone.has(state)) copy(alone[state].view(), slice(together[state].view(), 0, n, n + 1));
-    }
+  for (std::int64_t n = 0; together.has("cu_seqlens") && n < sequence_count(together); ++n) {
+    put_sequence(run(kernel, take_sequence(together, n)), n, together);
   }
   return together;
+}
+
+/// The results of the middle sequence, from a call in which every other token is NaN.
+Case between_nans(const Kernel& kernel, Case c) {
+  const std::vector<std::int64_t> offsets = offsets_of(c);
+  if (offsets.empty()) return c;
+  const std::int64_t n = sequence_count(c) / 2;
+  Case poisoned = c;
+  for (const TensorSpec& spec : c.op->tensors) {
+    fill_tokens(poisoned, spec, 0, offsets[n], std::nan(""));
+    fill_tokens(poisoned, spec, offsets[n + 1], offsets.back(), std::nan(""));
+  }
+  put_sequence(take_sequence(run(kernel, poisoned), n), n, c);
+  return c;
 }
 
 /// The early outputs of a call whose later tokens differ.
@@ -96,8 +128,62 @@ Case after_another_call(const Kernel& kernel, Case c) {
   return memory.run(kernel, std::move(c));
 }
 
-Case with_gaps(const Kernel& kernel, const Case& c) {
-  return Memory(c, /*gaps=*/true).run(kernel, c);
+/// A call that the kernel interrupts with another. See verify::Call::meanwhile.
+Case around_another_call(const Kernel& kernel, const Case& c) {
+  bool has_run = false;
+  std::exception_ptr trouble;  // It must not pass through the kernel.
+  const auto interrupted = [&](verify::Call call) {
+    call.meanwhile = [&] {
+      has_run = true;
+      try {
+        run(kernel, with_another_future(c, 1));
+      } catch (...) {
+        trouble = std::current_exception();
+      }
+    };
+    return kernel(call);
+  };
+  Case done = run(interrupted, c);
+  if (trouble) std::rethrow_exception(trouble);
+  if (!has_run) throw verify::Declined("the kernel does not call `meanwhile`");
+  return done;
+}
+
+OtherWay placed(Placement placement) {
+  return [=](const Kernel& kernel, const Case& c) { return Memory(c, placement).run(kernel, c); };
+}
+
+/// The properties of the hard suite alone, and those that a kernel must promise. Each has one case.
+void add_further(const Operator& op, const SuiteOptions& kernel, const verify::Options& options,
+                 std::vector<Check>& checks) {
+  Trial dense = ordinary_trial(op, kernel, 150);
+  dense.recipe.regime.gate = Gate::weak;
+  const Trial three = packed(dense, {0, 30, 110, 150});
+  const auto add = [&](const char* name, Trial trial, OtherWay way, const char* breach) -> Check& {
+    trial.name = name;
+    return checks.emplace_back(Check{std::move(trial), std::move(way), breach});
+  };
+  if (options.batch_invariant) {
+    add("same_bits_alone", three, separately, "bits depend on the rest of the batch").same_bits =
+        true;
+    add("same_bits_causal", dense, before_another_future, "bits depend on later tokens").same_bits =
+        true;
+  }
+  if (options.suite != "hard") return;
+  add("isolated_from_nan", three, between_nans, "a NaN in one sequence reaches another");
+  add("interleaved_calls", dense, around_another_call, "calls share memory");
+  if (dense.recipe.states) {
+    Trial steps = with_long_memory(ordinary_trial(op, kernel, 512));
+    steps.backward = false;
+    add("steps_equal_whole", steps, token_by_token,
+        "the state drifts over many steps of one token");
+  }
+  if (!options.strided) return;
+  add("unaligned_equals_dense", dense, placed(Placement::unaligned),
+      "unaligned inputs are misread");
+  if (!dense.backward) return;
+  dense.alter = repeat_first_row_of_do;
+  add("broadcast_equals_dense", dense, placed(Placement::broadcast), "a do of stride 0 is misread");
 }
 
 }  // namespace
@@ -121,7 +207,8 @@ std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
     if (!op.is_step()) {  // A step has no later tokens, and no packed sequences.
       add("causal", dense, before_another_future, "outputs depend on later tokens");
       if (dense.recipe.states) {
-        add("cut_equals_whole", dense, in_pieces, "a sequence is wrong when it is run in pieces");
+        add("cut_equals_whole", dense, prompt_then_steps,
+            "a sequence is wrong when it is run in pieces");
       }
       add("packed_equals_separate", packed(dense, {0, T / 2, T / 2 + 1, T}), separately,
           "packed sequences are wrong when each is run alone");
@@ -129,9 +216,11 @@ std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
           "a call is wrong at the addresses of an earlier one");
     }
     if (options.strided) {
-      add("strided_equals_dense", dense, with_gaps, "slices of wider buffers are misread");
+      add("strided_equals_dense", dense, placed(Placement::gaps),
+          "slices of wider buffers are misread");
     }
   }
+  if (!op.is_step()) add_further(op, kernel, options, checks);
   return checks;
 }
 

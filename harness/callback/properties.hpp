@@ -21,7 +21,7 @@ struct Check {
   bool same_bits = false;  ///< Whether the other way may not even round differently.
 };
 
-/// Each property that applies, on a short and on a long case.
+/// Each property that applies. Most are tried on a short and on a long case.
 std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
                               const verify::Options& options);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <stdexcept>
 #include <utility>
 
@@ -124,13 +123,6 @@ Sizes sizes_of(const Operator& op, const Settings& settings, const Shapes& shape
     if (shape != expected) core::refuse(name, "shape " + bracketed(expected), bracketed(shape));
   }
   return sizes;
-}
-
-void check_finite(std::string_view name, const Tensor& input) {
-  for (std::int64_t i = 0; i < input.size(); ++i) {
-    if (std::isfinite(input[i])) continue;
-    core::refuse(name, "finite inputs", concat(input[i], " at element ", i));
-  }
 }
 
 std::vector<std::int64_t> offsets_of(const Case& c) {

@@ -41,9 +41,6 @@ Sizes sizes_of(const Case& c);
 /// The same, for the tensors of an operator that have these shapes.
 Sizes sizes_of(const Operator& op, const Settings& settings, const Shapes& shapes);
 
-/// Throws std::invalid_argument if an element of the input is NaN or infinite.
-void check_finite(std::string_view name, const Tensor& input);
-
 /// The contents of `cu_seqlens`, or nothing if the case is not packed.
 std::vector<std::int64_t> offsets_of(const Case& c);
 

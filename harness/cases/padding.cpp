@@ -11,7 +11,7 @@ void fill_tokens(Case& c, const TensorSpec& spec, std::int64_t begin, std::int64
                  double value) {
   if (!spec.has_tokens() || !c.has(spec.name) || begin == end) return;
   Tensor& tensor = c[spec.name];
-  const std::int64_t width = tensor.size() / tensor.shape()[1];
+  const std::int64_t width = element_count({tensor.shape().begin() + 2, tensor.shape().end()});
   for (std::int64_t i = begin * width; i < end * width; ++i) tensor.set(i, value);
 }
 

@@ -7,8 +7,8 @@ namespace chunkwise::harness {
 
 bool has_padding(const Case& c);
 
-/// Sets every element that a tensor has for the tokens [begin, end) of a case with B = 1. It does
-/// nothing to a tensor that is absent or has no tokens.
+/// Sets every element that a tensor has for the tokens [begin, end) of the first batch item. It
+/// does nothing to a tensor that is absent or has no tokens.
 void fill_tokens(Case& c, const TensorSpec& spec, std::int64_t begin, std::int64_t end,
                  double value);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "harness/cases/alterations.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
@@ -139,6 +140,47 @@ class Suite {
     }
   }
 
+  /// No two counts are equal, so an index or a stride that uses the wrong one is wrong.
+  void add_distinct_counts() {
+    const std::int64_t HV = op_.groups_heads() ? 12 : 3;
+    Sizes& dense = add("distinct_counts", 70).sizes;
+    dense = {2, dense.T, 3, HV, dense.K, dense.V};
+    Sizes& sizes = add_packed("distinct_counts_packed", {0, 7, 20, 21, 87, 100}).sizes;
+    sizes.H = 3;
+    sizes.HV = HV;
+  }
+
+  /// The head sizes and the lengths of real models, which often have code of their own.
+  void add_real_sizes() {
+    for (const std::int64_t size : {128, 256}) {
+      const bool fits = size <= std::min(op_.kernels.max_chunked_K, op_.kernels.max_V);
+      if (!fits || options_.K || options_.V) continue;
+      Sizes& sizes = add(concat("k", size, "_v", size), 150).sizes;
+      sizes.K = sizes.V = size;
+    }
+  }
+
+  /// Without a state the time is quadratic, so that case is shorter.
+  void add_long_memory() {
+    add("long_gate_faint", op_.has_state() ? 4200 : 2100).regime.gate = Gate::faint;
+    if (!op_.has_state() || !op_.has_gate()) return;
+    add("long_slow_decay", 4096);
+    trials_.back() = with_long_memory(trials_.back());
+  }
+
+  void add_special_values() {
+    if (op_.gate()) {
+      add("gate_minus_infinity", 150).regime.gate = Gate::weak;
+      trials_.back().alter = close_gate_once;
+    }
+    if (op_.find(Meaning::strength)) {
+      add("beta_zero", 150);
+      trials_.back().alter = zero_some_strengths;
+    }
+    add_packed("packed_with_nan_padding", {0, 70, 100}).sizes.T = 130;
+    trials_.back().alter = poison_padding;
+  }
+
   /// A step that takes a float32 beta and keeps a float32 state has no excuse to round either.
   void add_decode_steps() {
     for (const Gate gate : {Gate::mixed, Gate::weak, Gate::strong}) {
@@ -230,6 +272,10 @@ std::vector<Trial> suite(const Operator& op, std::string_view name, const SuiteO
   if (name == "hard") {
     suite.add_65536_heads();
     suite.add_crossing();
+    suite.add_distinct_counts();
+    suite.add_long_memory();
+    suite.add_special_values();
+    suite.add_real_sizes();
   }
   return suite.trials();
 }
@@ -255,8 +301,18 @@ Trial packed(Trial trial, std::vector<std::int64_t> offsets) {
   return trial;
 }
 
+Trial with_long_memory(Trial trial) {
+  trial.recipe.regime = {.beta = {0, 0.01}, .gate = Gate::faint};
+  trial.alter = decay_slowly;
+  return trial;
+}
+
 Case generate(const Operator& op, const Trial& trial) {
   Case c = generate(op, trial.recipe);
+  if (trial.alter) {
+    trial.alter(c);
+    c.origin += concat(", altered for ", trial.name);
+  }
   return trial.backward ? std::move(c) : without(Pass::backward, std::move(c));
 }
 

@@ -17,6 +17,7 @@ struct Trial {
   Recipe recipe{};
   bool backward = true;
   std::optional<DType> precision{};  ///< To judge it at, if not the working type.
+  void (*alter)(Case&) = nullptr;    ///< If given, it changes the inputs that the recipe drew.
 };
 
 /// What a kernel is built for.
@@ -38,6 +39,9 @@ Trial ordinary_trial(const Operator& op, const SuiteOptions& options, std::int64
 
 /// The trial on packed sequences, in as many tokens as the offsets cover.
 Trial packed(Trial trial, std::vector<std::int64_t> offsets);
+
+/// The trial with so slow a decay and so small a beta that a state lasts thousands of tokens.
+Trial with_long_memory(Trial trial);
 
 /// The trial's case, with its results NaN.
 Case generate(const Operator& op, const Trial& trial);

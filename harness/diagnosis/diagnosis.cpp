@@ -81,6 +81,7 @@ Diagnosis diagnose(const Case& c, const JudgeOptions& options) {
     std::optional<Explanation>& explanation = diagnosis.explanation;
     explanation = explain_by_convention(c, options, report);
     if (explanation) diagnosis.verdict = Verdict::wrong;
+    if (!explanation) explanation = explain_by_instability(c, report);
     if (!explanation) explanation = explain_by_precision(c, options, report);
     if (explanation) diagnosis.hints.push_back(explanation->words);
   }

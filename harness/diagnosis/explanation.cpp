@@ -5,6 +5,7 @@
 
 #include "harness/cases/parts.hpp"
 #include "harness/diagnosis/conventions.hpp"
+#include "harness/judge/sensitivity.hpp"
 #include "harness/judge/truth.hpp"
 #include "harness/support/text.hpp"
 
@@ -118,6 +119,20 @@ std::optional<Explanation> explain_by_convention(const Case& c, const JudgeOptio
     }
   }
   return in_part;
+}
+
+std::optional<Explanation> explain_by_instability(const Case& c, const Report& report) {
+  const auto has_blown_up = [](const Finding& f) {
+    return f.verdict == Verdict::wrong && f.error > kBlownUp;
+  };
+  const auto first = std::ranges::find_if(report.findings, has_blown_up);
+  if (!c.op->has_beta() || first == report.findings.end()) return std::nullopt;
+  if (kMargin * first->sound_error <= kToleranceCap || std::isinf(first->sound_error)) {
+    return std::nullopt;
+  }
+  const std::string general = "the results blow up, likely from rounding the triangular inverse";
+  return Explanation{general + ": that is unstable on a long run of one key with beta near 2",
+                     general};
 }
 
 std::optional<Explanation> explain_by_precision(const Case& c, const JudgeOptions& options,

@@ -23,6 +23,9 @@ struct Explanation {
 std::optional<Explanation> explain_by_convention(const Case& c, const JudgeOptions& options,
                                                  const Report& report);
 
+/// That a result has blown up where a sound computation is unstable too.
+std::optional<Explanation> explain_by_instability(const Case& c, const Report& report);
+
 /// The finest precision at which the results would pass.
 std::optional<Explanation> explain_by_precision(const Case& c, const JudgeOptions& options,
                                                 const Report& report);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/cases/finite.hpp"
 #include "harness/files/foreign.hpp"
 #include "harness/files/layout.hpp"
 #include "harness/files/metadata.hpp"
@@ -17,7 +18,6 @@ Case load(const Archive& file, const Reading& reading) {
   for (const auto& [name, key] : reading.keys) {
     Tensor& tensor = c.tensors[name] = file.load(key);
     tensor.reshape(reading.shapes.at(name));
-    if (!c.op->find(name)->is_result()) check_finite(name, tensor);
   }
   return c;
 }
@@ -75,6 +75,7 @@ CaseFile read_case(const std::filesystem::path& path, const ReadOptions& options
     read.notes.push_back(concat("read as heads first, [B, H, T, ...]",
                                 reading.may_be_tokens_first ? "; --layout overrules that" : ""));
   }
+  check_finite_inputs(read.contents);
   note_scope(read, read.notes);
   return read;
 }

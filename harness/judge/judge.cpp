@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/cases/random.hpp"
+#include "harness/judge/sensitivity.hpp"
 #include "harness/judge/truth.hpp"
 #include "harness/support/text.hpp"
 
@@ -46,20 +46,6 @@ std::future<Case> compute_soundly(const Case& c, DType precision, reference::Opt
     run_reference(sound, sound_at(precision, options));
     return sound;
   });
-}
-
-/// The case with its vectors moved by about one rounding, so that every later rounding differs.
-Case nearby(Case c, DType precision, int draw) {
-  const double step = least_tolerance(precision);
-  for (const TensorSpec& spec : c.op->tensors) {
-    if (spec.type != TypeRule::working || spec.is_result() || !c.has(spec.name)) continue;
-    const Random random(draw, spec.name);
-    Tensor& tensor = c[spec.name];
-    for (std::int64_t i = 0; i < tensor.size(); ++i) {
-      tensor.set(i, tensor[i] * (1 + step * (2 * random.uniform(i) - 1)));
-    }
-  }
-  return c;
 }
 
 /// The first row that is not finite, or else wrong. Where the error is spread thin, that is any
@@ -229,7 +215,16 @@ class Standard {
     if (!std::isfinite(true_size)) return Verdict::ill_conditioned;
     // However bad the conditioning, rounding adds noise. It does not make a result vanish.
     if (norm(result) < kVanished * true_size) return Verdict::wrong;
-    return rows_pass && finding.error <= allowed ? Verdict::ill_conditioned : Verdict::wrong;
+    const bool is_excused = rows_pass && finding.error <= allowed && !has_blown_up(finding);
+    return is_excused ? Verdict::ill_conditioned : Verdict::wrong;
+  }
+
+  /// That the sound computation blows up too is no excuse. Only a truth that moves as far is one.
+  bool has_blown_up(const Finding& finding) const {
+    if (finding.error <= kBlownUp) return false;
+    if (!nearby_truth_) nearby_truth_.emplace(nearby(case_, precision_, /*draw=*/0));
+    const double sensitivity = truth_.error_of(finding.name, (*nearby_truth_)[finding.name]);
+    return finding.error > kSensitivityMargin * sensitivity;
   }
 
   const Case& case_;
@@ -237,7 +232,8 @@ class Standard {
   DType precision_;
   std::future<Case> first_sound_;  ///< It runs beside the truth, so one head keeps two cores busy.
   Truth truth_;
-  ByName<Noise> noise_;  ///< Infinite where a computation overflowed.
+  mutable std::optional<Truth> nearby_truth_;  ///< Computed when first needed, which is rare.
+  ByName<Noise> noise_;                        ///< Infinite where a computation overflowed.
 };
 
 /// Whether more sound computations could change the verdict on a result.

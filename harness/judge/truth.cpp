@@ -5,6 +5,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "harness/cases/padding.hpp"
+
 namespace chunkwise::harness {
 namespace {
 
@@ -74,6 +76,10 @@ double distance(const Tensor& a, const Tensor& b) {
 Truth::Truth(const Case& c) : exact_(blank_copy(c)) {
   for (const TensorSpec& spec : results_of(exact_)) {
     exact_[spec.name] = Tensor(DType::float64, exact_[spec.name].shape());
+  }
+  // Padding changes no result, but a NaN there would spoil the sizes of the inputs.
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (!spec.is_result()) fill_padding(exact_, spec, 0);
   }
   run_reference(exact_, {.form = c.op->cheap_form(c)});
   const double products = size_of_products();

@@ -38,6 +38,11 @@ struct Call {
   /// @}
 #undef CHUNKWISE_MEMBER
 
+  /// Set in one check of the hard suite. It calls the kernel again, on other inputs. Call it once
+  /// your forward pass has run, and before its results are copied out or the backward pass runs.
+  /// That shows memory which calls share. A kernel that does not call it declines that check.
+  std::function<void()> meanwhile{};
+
   /// The tensor of that name, or if there is none, a view that is false.
   /// @{
   ConstView input(std::string_view name) const;
@@ -109,6 +114,8 @@ struct Options {
   /// Tensors that the kernel does not really handle, each with the reason, for Outcome::untested.
   /// It changes no call. The reason for "h0" also explains why `states` is off.
   std::map<std::string, std::string, std::less<>> untested{};
+  /// Whether a sequence's bits must depend neither on the rest of its batch nor on later tokens.
+  bool batch_invariant = false;
 };
 
 /// How one check ended. `wrong`, `error` and `contract` are the failures.

@@ -70,10 +70,12 @@ class Kernel(ABC):
             reasons["h0"] = self._why_no_states()
         return reasons
 
-    def __call__(self, inputs: Views, results: Views, settings: dict[str, Any]) -> str | None:
+    def __call__(
+        self, inputs: Views, results: Views, settings: dict[str, Any], meanwhile: Callable[[], None]
+    ) -> str | None:
         """Writes the results, or returns the reason why the function does not support the call."""
         try:
-            return self._run(inputs, results, settings)
+            return self._run(inputs, results, settings, meanwhile)
         except NotImplementedError as error:
             return str(error) or "the function raised NotImplementedError"
         except Exception as error:
@@ -115,7 +117,9 @@ class Kernel(ABC):
             return "the function returns the attention map in the place of a state"
         return ""
 
-    def _run(self, inputs: Views, results: Views, settings: dict[str, Any]) -> str | None:
+    def _run(
+        self, inputs: Views, results: Views, settings: dict[str, Any], meanwhile: Callable[[], None]
+    ) -> str | None:
         if "z" in results:
             return "FLA's signature has no place for z"
         memory = {name: self._guarded(view) for name, view in inputs.items()}
@@ -127,6 +131,7 @@ class Kernel(ABC):
         if "g_cache" in results:  # FLA returns none, so it cannot count against the function.
             _fill_g_cache(inputs, results)
         outputs = self._forward(tensors, arguments, results)
+        meanwhile()  # In one check, this calls the function again.
         for name in self.schema.outputs:
             if name in results and name != "g_cache":
                 self._write(name, outputs.get(name), results[name])
@@ -182,7 +187,8 @@ def bytes_of(view: View, itemsize: int) -> NDArray[np.uint8]:
 def with_guards(view: View, itemsize: int) -> tuple[NDArray[np.uint8], slice]:
     """A copy of a view's bytes with NaN around them, and where in the copy they lie."""
     data = bytes_of(view, itemsize)
-    place = slice(_GUARD_BYTES, _GUARD_BYTES + data.size)
+    start = _GUARD_BYTES + view[0] % 16  # An unaligned view stays so.
+    place = slice(start, start + data.size)
     memory = np.full(place.stop + _GUARD_BYTES, 0xFF, np.uint8)
     memory[place] = data
     return memory, place

@@ -55,6 +55,7 @@ class TestOptions:
     states: bool
     strided: bool
     deterministic: bool
+    batch_invariant: bool
     seed: int
     save_in: _Path
     only: list[str]
@@ -94,7 +95,7 @@ class Outcome:
 
 def test(
     op: str,
-    kernel: Callable[[Views, Views, dict[str, Any]], str | None],
+    kernel: Callable[[Views, Views, dict[str, Any], Callable[[], None]], str | None],
     options: TestOptions,
     /,
 ) -> Outcome: ...

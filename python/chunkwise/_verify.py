@@ -33,6 +33,7 @@ def verify(
     backward: bool | Callable[..., Mapping[str, Any]] = True,
     strided: bool = True,
     deterministic: bool = True,
+    batch_invariant: bool = False,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     max_failures: int | None = None,
@@ -57,6 +58,8 @@ def verify(
             gradients by name, as {"dq": ...}. NumPy's arrays have gradients only in that way.
         strided: Whether inputs may be slices of wider buffers.
         deterministic: Whether the same call must give the same bits.
+        batch_invariant: Whether a sequence's bits must depend neither on the rest of its batch nor
+            on later tokens.
         only: The names of the checks to run, or patterns such as "packed*". By default, all.
         skip: Those not to run.
         max_failures: If given, the test stops once so many checks have failed.
@@ -81,6 +84,7 @@ def verify(
     options.backward, options.states = kernel.has_gradients, kernel.has_states
     options.strided, options.deterministic = strided, deterministic
     options.only, options.skip, options.max_failures = _listed(only), _listed(skip), max_failures
+    options.batch_invariant = batch_invariant
     options.save_in = save_in or ""
     options.untested = kernel.untested()
     outcome = _native.test(op, kernel, options)

@@ -26,7 +26,9 @@ def plain_retention(q, k, v, scale):
 
 @on_each_device
 def test_a_right_function_passes_and_declines_what_it_has_no_parameter_for(device):
-    report = chunkwise.verify(plain_retention, op="retention", device=device, K=4, V=4)
+    report = chunkwise.verify(
+        plain_retention, op="retention", device=device, K=4, V=4, skip="long_*"
+    )
     assert report
     assert report.passed > 10
     assert report.declined > 10
@@ -104,6 +106,37 @@ def test_only_and_skip_choose_the_checks():
     assert ran == ["length_1", "length_15", "length_111", "length_192"]
     with pytest.raises(ValueError, match=r"only: expected .* got lenght"):
         chunkwise.verify(chunk_retention, "retention", only="lenght", **QUICKLY)
+
+
+@on_each_device
+def test_unaligned_broadcast_and_interleaved_calls_reach_the_function(device):
+    addresses, strides = set(), set()
+
+    def watched(q, *args, **kwargs):
+        addresses.add(q.data_ptr() % 16)
+        o, ht = chunk_delta_rule(q, *args, **kwargs)
+        o.register_hook(lambda do: strides.add(do.stride(1)))
+        return o, ht
+
+    checks = ["interleaved_calls", "unaligned_equals_dense", "broadcast_equals_dense"]
+    report = chunkwise.verify(watched, "delta_rule", device=device, K=8, V=8, only=checks)
+    assert report.passed == len(checks), report
+    assert (addresses, strides) == ({0, 2}, {0, 16})
+
+
+def test_a_workspace_that_the_backward_pass_shares_with_later_calls_is_caught():
+    workspace = {}
+
+    def forward(q, k, v, scale, log_decay=None):
+        workspace["k"] = k
+        return numpy_retention(q, k, v, scale, log_decay)
+
+    def backward(q, k, v, scale, do, log_decay=None):
+        return numpy_gradients(q, workspace["k"], v, scale, do, log_decay)
+
+    scope = {"K": 4, "V": 4, "only": ["plain", "interleaved_calls"]}
+    report = chunkwise.verify(forward, "retention", arrays="numpy", backward=backward, **scope)
+    assert (report.passed, report.causes[0].reason) == (1, "calls share memory")
 
 
 def decayed(q, log_decay):

@@ -220,10 +220,25 @@ TEST_CASE("results that were widened before they were saved are told from wrong 
   }
 }
 
+/// The very results of the judge's own sound computation, which rounds its inverse to bfloat16.
+Case on_one_key(std::int64_t T) {
+  Case c = generate(operator_named("delta_rule"),
+                    {.sizes = {.T = T, .H = 4, .HV = 4, .K = 16, .V = 16},
+                     .regime = {.keys = Keys::equal, .beta = {1.99, 1.99}}});
+  run_reference(c, sound_at(DType::bfloat16));
+  return c;
+}
+
+TEST_CASE("a result that has blown up is wrong, though a sound computation blows up too") {
+  const Diagnosis diagnosis = diagnose(without(Pass::backward, on_one_key(2048)));
+  INFO(describe(diagnosis));
+  CHECK(diagnosis.report["o"].error < kMargin * diagnosis.report["o"].sound_error);
+  CHECK(diagnosis.verdict == Verdict::wrong);
+  CHECK(says(describe(diagnosis), "blow up, likely from rounding the triangular inverse"));
+}
+
 TEST_CASE("a case that rounding ruins is said to be past judging") {
-  const Recipe recipe{.sizes = {.T = 1000, .K = 16, .V = 16},
-                      .regime = {.keys = Keys::equal, .beta = {1.99, 1.99}}};
-  const Diagnosis diagnosis = diagnose(sound_case("delta_rule", recipe));
+  const Diagnosis diagnosis = diagnose(on_one_key(80));
   CHECK(diagnosis.verdict == Verdict::ill_conditioned);
   CHECK(says(describe(diagnosis), "too ill-conditioned to judge"));
 }

@@ -31,6 +31,9 @@ enum class Fault : std::uint8_t {
   beta_rounded,
   epsilon_outside_root,
   step_forgets_state,
+  key_head_by_wrong_count,
+  state_handed_on_in_16_bits,
+  mask_by_product,
 };
 
 class ToyKernel {
@@ -105,8 +108,9 @@ class ToyKernel {
   /// A query or a key.
   Vector load_key(const char* name, std::int64_t t) const {
     const std::int64_t H = call_.input("k").shape[2];
-    const std::int64_t head =
-        fault_ == Fault::heads_by_modulo ? h_ % H : h_ / (call_.input("v").shape[2] / H);
+    const std::int64_t group = call_.input("v").shape[2] / H;
+    std::int64_t head = fault_ == Fault::heads_by_modulo ? h_ % H : h_ / group;
+    if (fault_ == Fault::key_head_by_wrong_count && group > 1) head = h_ / H % H;
     Vector x = load(name, t, head, fault_ == Fault::unmasked_load ? (K_ + 15) / 16 * 16 : K_);
     for (; std::ssize(x) > K_; x.pop_back()) x[0] += 0 * x.back();
     if (!call_.use_qk_l2norm) return x;
@@ -199,9 +203,14 @@ class ToyKernel {
     for (std::int64_t t = begin; t < end; t += kChunk) {
       S = run_chunk(t, std::min(kChunk, end - t), S);
     }
+    if (fault_ == Fault::mask_by_product && end < call_.input("v").shape[1]) {
+      add(S[0], 0, load("v", end, h_, V_));  // The last chunk loads a token too many.
+    }
     const View ht = call_.result("ht");
     for (std::int64_t i = 0; ht && i < K_ * V_; ++i) {
-      core::store(ht.dtype, ht.data, state_index(i / V_, i % V_), S[i / V_][i % V_]);
+      double x = S[i / V_][i % V_];
+      if (fault_ == Fault::state_handed_on_in_16_bits) x = core::round_to(DType::bfloat16, x);
+      core::store(ht.dtype, ht.data, state_index(i / V_, i % V_), x);
     }
   }
 

@@ -27,8 +27,11 @@ bool call_back(nb::handle kernel, const verify::Call& call) {
   core::Settings settings;
   core::copy_settings(call, settings);
   try {
-    const nb::object reason =
-        kernel(tuples_of(call.inputs), tuples_of(call.results), dict_of(settings));
+    const auto meanwhile = [&call] {
+      if (call.meanwhile) call.meanwhile();
+    };
+    const nb::object reason = kernel(tuples_of(call.inputs), tuples_of(call.results),
+                                     dict_of(settings), nb::cpp_function(meanwhile, WithoutGil()));
     if (!reason.is_none()) throw verify::Declined(nb::str(reason).c_str());
     return true;
   } catch (const nb::python_error& error) {
@@ -65,6 +68,7 @@ void bind_options(nb::module_& module) {
       .def_rw("states", &Options::states)
       .def_rw("strided", &Options::strided)
       .def_rw("deterministic", &Options::deterministic)
+      .def_rw("batch_invariant", &Options::batch_invariant)
       .def_rw("seed", &Options::seed)
       .def_rw("save_in", &Options::save_in)
       .def_rw("only", &Options::only)

@@ -1,0 +1,38 @@
+#include "harness/cases/alterations.hpp"
+
+#include <cmath>
+
+#include "harness/cases/padding.hpp"
+
+namespace chunkwise::harness {
+
+void decay_slowly(Case& c) {
+  for (const TensorSpec* spec : {c.op->gate(), c.op->head_decay()}) {
+    if (!spec || !c.has(spec->name)) continue;
+    Tensor& log_decay = c[spec->name];
+    for (std::int64_t i = 0; i < log_decay.size(); ++i) log_decay.set(i, std::log(0.99992));
+  }
+}
+
+void close_gate_once(Case& c) {
+  const std::int64_t middle = sizes_of(c).T / 2;
+  if (c.op->gate()) fill_tokens(c, *c.op->gate(), middle, middle + 1, -HUGE_VAL);
+}
+
+void zero_some_strengths(Case& c) {
+  const TensorSpec* beta = c.op->find(Meaning::strength);
+  const std::int64_t T = sizes_of(c).T;
+  for (std::int64_t t = 1; beta && t < T; t += 3) fill_tokens(c, *beta, t, t + 1, 0);
+}
+
+void poison_padding(Case& c) {
+  for (const TensorSpec& spec : c.op->tensors) fill_padding(c, spec, std::nan(""));
+}
+
+void repeat_first_row_of_do(Case& c) {
+  Tensor& d_o = c["do"];
+  const std::int64_t width = d_o.shape().back();
+  for (std::int64_t i = width; i < d_o.size(); ++i) d_o.set(i, d_o[i % width]);
+}
+
+}  // namespace chunkwise::harness

@@ -1,0 +1,24 @@
+// Special values that a trial puts among the inputs that its recipe drew. Each function takes a
+// case of any size, so that the trial can be shrunk, and skips the tensors that the case lacks.
+#pragma once
+
+#include "harness/cases/case.hpp"
+
+namespace chunkwise::harness {
+
+/// Every decay is 0.99992. In 16 bits that is 1, and its 64th power is 0.1% off.
+void decay_slowly(Case& c);
+
+/// The gate is minus infinity at the middle token of the first batch item.
+void close_gate_once(Case& c);
+
+/// beta is 0 at every third token.
+void zero_some_strengths(Case& c);
+
+/// Every input is NaN in the rows outside every sequence.
+void poison_padding(Case& c);
+
+/// All rows of `do` are equal, as those of a sum's gradient are.
+void repeat_first_row_of_do(Case& c);
+
+}  // namespace chunkwise::harness

@@ -1,0 +1,21 @@
+#include "harness/judge/sensitivity.hpp"
+
+#include "harness/cases/random.hpp"
+#include "harness/judge/judge.hpp"
+
+namespace chunkwise::harness {
+
+Case nearby(Case c, DType precision, int draw) {
+  const double step = least_tolerance(precision);
+  for (const TensorSpec& spec : c.op->tensors) {
+    if (spec.type != TypeRule::working || spec.is_result() || !c.has(spec.name)) continue;
+    const Random random(draw, spec.name);
+    Tensor& tensor = c[spec.name];
+    for (std::int64_t i = 0; i < tensor.size(); ++i) {
+      tensor.set(i, tensor[i] * (1 + step * (2 * random.uniform(i) - 1)));
+    }
+  }
+  return c;
+}
+
+}  // namespace chunkwise::harness

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "harness/diagnosis/encodings.hpp"
 #include "harness/judge/rows.hpp"
 #include "harness/support/text.hpp"
 
@@ -42,6 +43,7 @@ void add_transposed_states(const Case& c, Conventions& found) {
   if (enters || leaves) {
     found.push_back({concat("if h0 and ht are ", order, ": the state is transposed"),
                      transposing({"h0", "dh0", "ht", "dht"})});
+    found.back().topic = "states";
   }
   if (enters && leaves) {
     found.push_back({concat("if h0 alone is transposed, to ", order), transposing({"h0", "dh0"})});
@@ -71,6 +73,7 @@ void add_scales(const Case& c, double gain, Conventions& found) {
     found.push_back({concat("with scale ", name, ", where the case has ", number(stated)),
                      [value = scale](Case& other) { other.settings.scale = value; },
                      is_fitted ? "with another scale" : "with scale " + name, is_fitted});
+    if (!is_fitted) found.back().topic = "scale";
   }
 }
 
@@ -128,6 +131,7 @@ void add_linear_gate(const Case& c, const TensorSpec& spec, Conventions& found) 
                      });
                      linear(other);
                    }});
+  found.back().topic = "decay";
   if (c.has(gradient)) {
     found.push_back({concat(words, ", and ", gradient, " is the logarithm's gradient"), linear});
   }
@@ -153,6 +157,7 @@ void add_head_mapping(const Case& c, Conventions& found) {
   const std::string general =
       concat("if ", c.op->groups_queries() ? "query" : "value", " head h uses key head h mod H");
   found.push_back({concat(general, ", not h / ", sizes.HV / sizes.H), regroup_heads, general});
+  found.back().topic = "heads";
 }
 
 /// One sequence, which starts from the first one's state and ends in the last one's.
@@ -189,12 +194,14 @@ void add_normalizations(const Case& c, Conventions& found) {
                          ? "if q and k are not normalized, though use_qk_l2norm is on"
                          : "if q and k are first normalized, as --use-qk-l2norm would say",
                      [](Case& other) { other.settings.use_qk_l2norm ^= true; }});
+    found.back().topic = "norm";
   }
   if (c.op->has_setting("use_norm")) {
     found.push_back({c.settings.use_norm
                          ? "if o is not normalized by z, as --use-norm=false would say"
                          : "if o is normalized by z, though use_norm is off",
                      [](Case& other) { other.settings.use_norm ^= true; }});
+    found.back().topic = "norm";
   }
 }
 
@@ -209,6 +216,7 @@ std::vector<Convention> conventions_for(const Case& c, double gain) {
   }
   add_ignored_inputs(c, found);
   add_normalizations(c, found);
+  for (const Convention& encoding : encodings_for(c)) found.push_back(encoding);
   add_scales(c, gain, found);
   return found;
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "harness/cases/case.hpp"
@@ -18,6 +19,8 @@ struct Convention {
 
   std::string general{};   ///< The words less this case's numbers, if they have any.
   bool is_fitted = false;  ///< Whether it was fitted to the results, so that no kernel means it.
+  /// What it is about, if it is common enough to be tried together with those of other topics.
+  std::string_view topic{};
 
   /// The same for every case that the convention applies to.
   const std::string& name() const { return general.empty() ? words : general; }

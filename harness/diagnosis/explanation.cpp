@@ -19,9 +19,9 @@ constexpr std::int64_t kOpeningTokens = 128;
 /// nothing could otherwise tip a near miss into a pass.
 constexpr double kImprovement = 2;
 
-/// The key head of the worst row of the worst result.
-std::int64_t worst_key_head(const Case& c, const Report& report) {
-  const ErrorMap& map = report.worst().map;
+/// The key head of a result's worst row.
+std::int64_t worst_key_head(const Case& c, const Finding& finding) {
+  const ErrorMap& map = finding.map;
   return map.rows.head_of(map.worst_row().value_or(0)) * sizes_of(c).H / map.rows.heads;
 }
 
@@ -80,18 +80,72 @@ bool forward_passes_clearly(const Case& c, const Report& report) {
          });
 }
 
-Explanation in_full(const Convention& convention) {
-  Explanation explanation{"the results match " + convention.words,
-                          "the results match " + convention.name()};
-  if (!convention.is_fitted) explanation.conventions = {convention.name()};
+/// Conventions that a kernel follows all at once.
+using Combination = std::vector<const Convention*>;
+
+Case translated(Case c, const Combination& combination) {
+  for (const TensorSpec& stage : c.op->stage_tensors) c.tensors.erase(stage.name);
+  for (const Convention* convention : combination) convention->translate(c);
+  return c;
+}
+
+Explanation explanation_of(const Combination& combination, std::string_view before,
+                           std::string_view after) {
+  Explanation explanation{std::string(before), std::string(before)};
+  for (const Convention* convention : combination) {
+    const char* joint = convention == combination.front() ? "" : "; and ";
+    explanation.words += joint + convention->words;
+    explanation.general += joint + convention->name();
+  }
+  explanation.words += after;
+  explanation.general += after;
   return explanation;
 }
 
-Explanation for_forward_alone(const Convention& convention) {
-  const auto sentence = [](const std::string& words) {
-    return concat("the forward results match ", words, ", though the gradients still do not");
+Explanation in_full(const Combination& combination) {
+  Explanation explanation = explanation_of(combination, "the results match ", "");
+  for (const Convention* convention : combination) {
+    if (!convention->is_fitted) explanation.conventions.push_back(convention->name());
+  }
+  return explanation;
+}
+
+/// Every pair of conventions on different topics, and then every triple.
+std::vector<Combination> combinations_of(const std::vector<Convention>& conventions) {
+  constexpr std::size_t kMostAtOnce = 3;
+  std::vector<Combination> all{{}};
+  for (std::size_t i = 0; i < all.size() && all[i].size() < kMostAtOnce; ++i) {
+    const Combination shorter = all[i];
+    for (const Convention& next : conventions) {
+      const auto clashes = [&](const Convention* had) {
+        return had >= &next || had->topic == next.topic;
+      };
+      if (next.topic.empty() || std::ranges::any_of(shorter, clashes)) continue;
+      all.emplace_back(shorter).push_back(&next);
+    }
+  }
+  std::erase_if(all, [](const Combination& combination) { return combination.size() < 2; });
+  return all;
+}
+
+/// The first few combinations that mend the first outputs of a head. There are none if those
+/// outputs need no mending, since then they could not tell one combination from another.
+std::vector<Combination> likely_combinations(const Case& c, const Report& report,
+                                             const std::vector<Convention>& conventions) {
+  constexpr std::int64_t kTokens = 16;
+  constexpr std::size_t kMostTried = 8;
+  if (!c.has("o")) return {};
+  const std::int64_t head = worst_key_head(c, report["o"]);
+  const Case opening = take_first_outputs(take_longest_sequence(c), kTokens);
+  const auto mends = [&](const Combination& combination) {
+    return is_near_truth(take_key_head(translated(opening, combination), head));
   };
-  return {sentence(convention.words), sentence(convention.name())};
+  if (mends({})) return {};
+  std::vector<Combination> likely;
+  for (const Combination& combination : combinations_of(conventions)) {
+    if (likely.size() < kMostTried && mends(combination)) likely.push_back(combination);
+  }
+  return likely;
 }
 
 }  // namespace
@@ -99,24 +153,32 @@ Explanation for_forward_alone(const Convention& convention) {
 std::optional<Explanation> explain_by_convention(const Case& c, const JudgeOptions& options,
                                                  const Report& report) {
   if (sequence_count(c) == 0) return std::nullopt;
-  const std::int64_t head = worst_key_head(c, report);
+  const std::int64_t head = worst_key_head(c, report.worst());
   const bool forward_fails = !forward_passes(c, report);
   // On an ill-conditioned case, rounding may itself look like a factor.
   const double gain = report.verdict() == Verdict::wrong ? gain_of(take_key_head(c, head)) : 1;
   std::optional<Explanation> in_part;
-  for (const Convention& convention : conventions_for(c, gain)) {
-    Case other = c;
-    for (const TensorSpec& stage : c.op->stage_tensors) other.tensors.erase(stage.name);
-    convention.translate(other);
+  const auto explains_all = [&](const Combination& combination) {
+    const Case other = translated(c, combination);
     const Case part = take_key_head(other, head);
-    if (!is_plausible(forward_fails ? without(Pass::backward, part) : part, options)) continue;
+    if (!is_plausible(forward_fails ? without(Pass::backward, part) : part, options)) return false;
 
     const Report after = judge(other, options);
-    if (!improves(report, after)) continue;
-    if (after.verdict() == Verdict::pass) return in_full(convention);
+    if (!improves(report, after)) return false;
     if (!in_part && forward_fails && forward_passes_clearly(other, after)) {
-      in_part = for_forward_alone(convention);
+      in_part = explanation_of(combination, "the forward results match ",
+                               ", though the gradients still do not");
     }
+    return after.verdict() == Verdict::pass;
+  };
+
+  const std::vector<Convention> conventions = conventions_for(c, gain);
+  for (const Convention& convention : conventions) {
+    if (explains_all({&convention})) return in_full({&convention});
+  }
+  if (in_part || !forward_fails) return in_part;
+  for (const Combination& combination : likely_combinations(c, report, conventions)) {
+    if (explains_all(combination)) return in_full(combination);
   }
   return in_part;
 }
@@ -139,7 +201,7 @@ std::optional<Explanation> explain_by_precision(const Case& c, const JudgeOption
                                                 const Report& report) {
   const double error = report.worst().error;
   if (std::isnan(error) || error > kToleranceCap || sequence_count(c) == 0) return std::nullopt;
-  const Case head = take_key_head(c, worst_key_head(c, report));
+  const Case head = take_key_head(c, worst_key_head(c, report.worst()));
   const bool held_to_float64 =
       !options.precision && c[report.worst().name].dtype() == DType::float64;
   const DType judged_at =

@@ -115,6 +115,11 @@ Check with_few_sequences(Check check) {
   return check;
 }
 
+Check without_groups(Check check) {
+  check.trial.recipe.sizes.HV = check.trial.recipe.sizes.H;
+  return check;
+}
+
 Check without_padding(Check check) {
   check.trial = packed(check.trial, check.trial.recipe.offsets);
   return check;
@@ -128,7 +133,8 @@ bool Attempt::has_failed() const {
 
 Attempt attempt(const Candidate& candidate, const Check& check) {
   Attempt result = run_check(candidate, check);
-  if (!result.has_failed()) return result;
+  const bool wrote_astray = result.status == Status::error && !result.reason.starts_with(kThrew);
+  if (!result.has_failed() || wrote_astray) return result;
 
   const auto passes = [&](const Check& easier) {
     return run_check(candidate, easier).status == Status::passed;
@@ -137,13 +143,16 @@ Attempt attempt(const Candidate& candidate, const Check& check) {
     if (result.status == Status::error) result.details.insert(0, "  " + result.reason + "\n");
     blame(result, Status::contract, difference);
   };
-  if (sequence_count(result.c) * sizes_of(result.c).HV > kGridLimit) {
+  const Sizes sizes = sizes_of(result.c);
+  if (sequence_count(result.c) * sizes.HV > kGridLimit) {
     if (passes(with_few_sequences(check))) {
       is_contract("the kernel cannot take 65,536 pairs of a sequence and a head");
     }
-  } else if (has_padding(result.c) && result.status == Status::error) {
-    if (passes(without_padding(check))) {
+  } else if (result.status == Status::error) {
+    if (has_padding(result.c) && passes(without_padding(check))) {
       is_contract("the kernel cannot take rows outside every sequence");
+    } else if (sizes.HV > sizes.H && passes(without_groups(check))) {
+      is_contract("the kernel cannot take grouped heads");
     }
   } else if (has_padding(result.c)) {
     Case sequences_alone = result.c;

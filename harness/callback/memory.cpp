@@ -29,7 +29,7 @@ void call_kernel(const verify::Kernel& kernel, const verify::Call& call) {
   } catch (const verify::Declined&) {
     throw;
   } catch (const std::exception& failure) {
-    throw Misbehaved(concat("the kernel threw: ", failure.what()));
+    throw Misbehaved(concat(kThrew, failure.what()));
   }
   if (!is_taken) throw verify::Declined("the kernel returned false");
 }

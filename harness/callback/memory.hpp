@@ -15,6 +15,9 @@ struct Misbehaved : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// How that message starts if the kernel threw.
+inline constexpr const char* kThrew = "the kernel threw: ";
+
 /// How the inputs that have tokens lie in memory.
 enum class Placement : std::uint8_t {
   dense,

@@ -25,7 +25,8 @@ class Tester {
 
   verify::Outcome test() && {
     const std::vector<Planned> all = plan(op_, options_);
-    const auto to_run = static_cast<int>(std::ranges::count(all, "", &Planned::left_out));
+    const auto to_run =
+        static_cast<int>(std::ranges::count(all, std::string(), &Planned::left_out));
     int done = 0;
     for (const auto& [check, left_out] : all) {
       if (left_out.empty() && failures_ != options_.max_failures) {

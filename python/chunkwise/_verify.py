@@ -15,8 +15,8 @@ from chunkwise._schemas import schema_named
 from chunkwise._views import type_name
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
-    from numpy.typing import DTypeLike
 
 
 def verify(
@@ -26,8 +26,8 @@ def verify(
     suite: Literal["hard", "quick", "decode"] = "hard",
     arrays: Literal["torch", "numpy"] = "torch",
     device: torch.device | str | None = None,
-    dtype: torch.dtype | DTypeLike | None = None,
-    precision: torch.dtype | DTypeLike | None = None,
+    dtype: torch.dtype | np.dtype[Any] | type | str | None = None,
+    precision: torch.dtype | np.dtype[Any] | type | str | None = None,
     K: int | None = None,
     V: int | None = None,
     backward: bool | Callable[..., Mapping[str, Any]] = True,

@@ -25,7 +25,7 @@ Claim tells_apart(const std::string& check, const Kernel& faulty, const Kernel& 
   options.only = {check};
   const Operator& op = operator_named("gated_delta_rule");
   const std::vector<Planned> all = plan(op, options);
-  const auto planned = std::ranges::find(all, "", &Planned::left_out);
+  const auto planned = std::ranges::find(all, std::string(), &Planned::left_out);
   REQUIRE(planned != all.end());
   // verify::test() would go on to shrink the case, which takes seconds for a long one.
   const Attempt bad = attempt({op, faulty, options}, planned->check);

@@ -106,7 +106,8 @@ TEST_CASE("each check and tensor that is not tested has its reason") {
   CHECK(is_refused([&] { test(toy(Fault::none), options); }, "max_failures: expected"));
 }
 
-TEST_CASE("padding and a grid's limit are differences of contract, unless more is wrong") {
+TEST_CASE(
+    "padding, grouping and a grid's limit are differences of contract, unless more is wrong") {
   const auto status = [](const verify::Kernel& kernel, const char* check) {
     verify::Options options = only({check}, "hard");
     options.K = options.V = 2;
@@ -125,6 +126,13 @@ TEST_CASE("padding and a grid's limit are differences of contract, unless more i
   CHECK(status(sloppy(2), "packed_with_padding") == Status::wrong);
   CHECK(status(refusing(has_padding), "packed_with_padding") == Status::contract);
   CHECK(status(broken, "packed_with_padding") == Status::error);
+  const auto is_grouped = [](const Case& c) { return sizes_of(c).HV > sizes_of(c).H; };
+  const verify::Kernel stray = [](const verify::Call& call) {
+    if (has_padding(case_of(call))) core::store(DType::bfloat16, call.result("o").data, -1, 0);
+    return toy(Fault::none)(call);
+  };
+  CHECK(status(stray, "packed_with_padding") == Status::error);
+  CHECK(status(refusing(is_grouped), "grouped_heads") == Status::contract);
   CHECK(status(capped, "65536_heads") == Status::contract);
   CHECK(status(capped, "65536_heads_packed") == Status::contract);
   CHECK(status(broken, "65536_heads") == Status::error);

@@ -184,8 +184,8 @@ std::optional<Explanation> explain_by_convention(const Case& c, const JudgeOptio
 }
 
 std::optional<Explanation> explain_by_instability(const Case& c, const Report& report) {
-  const auto has_blown_up = [](const Finding& f) {
-    return f.verdict == Verdict::wrong && f.error > kBlownUp;
+  const auto has_blown_up = [&](const Finding& f) {
+    return f.verdict == Verdict::wrong && is_far_off(*c.op, f);
   };
   const auto first = std::ranges::find_if(report.findings, has_blown_up);
   if (!c.op->has_beta() || first == report.findings.end()) return std::nullopt;

@@ -221,7 +221,7 @@ class Standard {
 
   /// That the sound computation blows up too is no excuse. Only a truth that moves as far is one.
   bool has_blown_up(const Finding& finding) const {
-    if (finding.error <= kBlownUp) return false;
+    if (!is_far_off(*case_.op, finding)) return false;
     if (!nearby_truth_) nearby_truth_.emplace(nearby(case_, precision_, /*draw=*/0));
     const double sensitivity = truth_.error_of(finding.name, (*nearby_truth_)[finding.name]);
     return finding.error > kSensitivityMargin * sensitivity;

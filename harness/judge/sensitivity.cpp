@@ -1,9 +1,13 @@
 #include "harness/judge/sensitivity.hpp"
 
 #include "harness/cases/random.hpp"
-#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
+
+bool is_far_off(const Operator& op, const Finding& finding) {
+  constexpr double kFarOff = 3;
+  return op.find(finding.name)->role == Role::output && finding.error > kFarOff;
+}
 
 Case nearby(Case c, DType precision, int draw) {
   const double step = least_tolerance(precision);

@@ -2,13 +2,15 @@
 // the problem itself, whichever algorithm computes it.
 #pragma once
 
-#include "harness/cases/case.hpp"
+#include "harness/judge/judge.hpp"
 
 namespace chunkwise::harness {
 
-/// A result has blown up if its error is larger than kBlownUp, and kSensitivityMargin times as
-/// large as the truth moves.
-inline constexpr double kBlownUp = 3;
+/// Whether a result is an output whose error is several times its truth. A gradient does not count:
+/// its truth may be tiny beside the terms that it is made of, as that of a forgotten `h0` is.
+bool is_far_off(const Operator& op, const Finding& finding);
+
+/// Such an output has blown up if its error is this many times as large as the truth moves.
 inline constexpr double kSensitivityMargin = 10;
 
 /// The case with its vectors moved by about one rounding, so that every later rounding differs.

@@ -1,6 +1,7 @@
 #include "harness/callback/calls.hpp"
 
 #include "core/checks.hpp"
+#include "harness/cases/finite.hpp"
 #include "harness/support/text.hpp"
 
 namespace chunkwise::harness {
@@ -21,7 +22,6 @@ void add(Case& c, const std::string& name, const ConstView& view, bool as_result
                     {"laid out as in a case file", rank, view.shape, dtypes, Device::cpu},
                     core::Need::required);
   c.tensors.emplace(name, view);
-  if (!as_result) check_finite(name, c[name]);
 }
 
 }  // namespace
@@ -33,11 +33,25 @@ Case case_of(const verify::Call& call) {
   c.op->check(c.settings);
   for (const auto& [name, view] : call.inputs) add(c, name, view, /*as_result=*/false);
   for (const auto& [name, view] : call.results) add(c, name, view, /*as_result=*/true);
+  check_finite_inputs(c);
   return c;
 }
 
 void write_results(const Case& c, const verify::Call& call) {
   for (const auto& [name, view] : call.results) copy(c[name].view(), view);
+}
+
+verify::Verdict in_public(Verdict verdict) {
+  if (verdict == Verdict::pass) return verify::Verdict::pass;
+  return verdict == Verdict::wrong ? verify::Verdict::wrong : verify::Verdict::ill_conditioned;
+}
+
+ByName<verify::Finding> in_public(const Report& report) {
+  ByName<verify::Finding> results;
+  for (const Finding& finding : report.findings) {
+    results[finding.name] = {finding.error, finding.tolerance, in_public(finding.verdict)};
+  }
+  return results;
 }
 
 }  // namespace chunkwise::harness

@@ -9,21 +9,29 @@
 
 namespace chunkwise::harness {
 
-/// The kernel declined a call.
-struct Declined : std::exception {};
-
-/// The kernel did something wrong that its results need not show.
+/// The kernel did something wrong that its results need not show. The message's first line says
+/// what, and any further lines are details, such as a traceback.
 struct Misbehaved : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// How that message starts if the kernel threw.
+inline constexpr const char* kThrew = "the kernel threw: ";
+
+/// How the inputs that have tokens lie in memory.
+enum class Placement : std::uint8_t {
+  dense,
+  gaps,       ///< Each is a slice of a wider buffer.
+  unaligned,  ///< Each starts one element past an aligned address.
+  broadcast,  ///< `do` is one row, with strides of 0. Its rows must be equal.
+};
+
 class Memory {
  public:
-  /// With `gaps`, each input that has tokens is a slice of a wider buffer.
-  explicit Memory(const Case& shaped_like, bool gaps = false);
+  explicit Memory(const Case& shaped_like, Placement placement = Placement::dense);
 
   /// Loads a case of the same shapes and types, and returns it with the kernel's results. Every
-  /// call has the same addresses. Throws Declined or Misbehaved.
+  /// call has the same addresses. Throws verify::Declined or Misbehaved.
   Case run(const verify::Kernel& kernel, Case c);
 
  private:

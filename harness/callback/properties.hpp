@@ -17,10 +17,11 @@ using OtherWay = std::function<Case(const verify::Kernel&, Case)>;
 struct Check {
   Trial trial;
   OtherWay other_way{};    ///< Absent for a trial of a suite.
+  std::string breach{};    ///< What to say if only the other way is wrong.
   bool same_bits = false;  ///< Whether the other way may not even round differently.
 };
 
-/// Each property that applies, on a short and on a long case.
+/// Each property that applies. Most are tried on a short and on a long case.
 std::vector<Check> properties(const Operator& op, const SuiteOptions& kernel,
                               const verify::Options& options);
 

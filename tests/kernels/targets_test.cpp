@@ -149,12 +149,13 @@ TEST_CASE("in float32 no error is over 1e-5") {
 TEST_CASE("each operator with a state needs at most half of FLA's extra memory") {
   // FLA's peaks in MiB, less its results: o, and then o with the gradients.
   const ByName<std::pair<std::size_t, std::size_t>> fla{
-      {"delta_rule", {832 - 128, 1857 - 513}}, {"iplr", {832 - 128, 5952 - 768}},
-      {"retention", {384 - 128, 1536 - 512}},  {"based", {418 - 64, 481 - 160}},
+      {"delta_rule", {832 - 128, 1857 - 513}},       {"iplr", {832 - 128, 5952 - 768}},
+      {"gated_delta_rule", {832 - 128, 1857 - 513}},  // It is held to the plain rule's.
+      {"retention", {384 - 128, 1536 - 512}},        {"based", {418 - 64, 481 - 160}},
       {"simple_gla", {384 - 128, 1536 - 512}},  // Retention's, which FLA runs as simple GLA.
   };
   for (const Subject& s : subjects()) {
-    if (s.precision() != DType::bfloat16 || !fla.contains(s.op.name)) continue;
+    if (s.precision() != DType::bfloat16 || s.op.name == "path") continue;  // See the next test.
     INFO(s.op.name, " on ", s.backend.name);
     const Sizes sizes{
         .B = 8, .T = 4096, .H = 16, .HV = 16, .K = s.op.typical.K, .V = s.op.typical.V};

@@ -83,15 +83,15 @@ struct WarpSpecialized {
   template <class First, class... Others>
   CW_DEVICE void take_role(RoleList<First, Others...> /*roles*/, int index, Scheduler& scheduler,
                            Shared& memory) const {
-    if constexpr (sizeof...(Others) > 0) {
-      if (index >= First::kGroups) {
-        return take_role(RoleList<Others...>{}, index - First::kGroups, scheduler, memory);
-      }
+    // With the branches the other way round, ptxas adds waits between some of the products.
+    if (sizeof...(Others) == 0 || index < First::kGroups) {
+      set_registers<WarpSpecialized, First::kRegisters>();
+      do {
+        at_work(scheduler, memory).play(First{}, First::kGroups == 1 ? 0 : index);
+      } while (scheduler.next());
+    } else if constexpr (sizeof...(Others) > 0) {
+      take_role(RoleList<Others...>{}, index - First::kGroups, scheduler, memory);
     }
-    set_registers<WarpSpecialized, First::kRegisters>();
-    do {
-      at_work(scheduler, memory).play(First{}, First::kGroups == 1 ? 0 : index);
-    } while (scheduler.next());
   }
 
   CW_DEVICE Block at_work(const Scheduler& scheduler, Shared& memory) const {

@@ -117,7 +117,8 @@ class Driver {
 
  private:
   template <class Sweep>
-  static Sweep summary_of(Sweep sweep) {
+  static Sweep summary_of(const Sweep& whole) {
+    Sweep sweep = whole;
     sweep.summarize = true;
     if (sweep.transition == Transition::found) {
       sweep.phi_slices = sweep.block.value_slices(sweep.carries.transitions.first.K);

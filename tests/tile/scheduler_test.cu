@@ -106,12 +106,13 @@ void check_every_chunk_is_swept_once_and_in_order() {
   const Lent counter(std::vector<unsigned>{12345});  // A workspace may hold anything.
   const Lent results(std::vector<float>(expected.size()));
   const auto count = static_cast<std::int64_t>(offsets.size()) - 1;
+  const WorkList list{.split = {{lent_offsets.data(), /*wide=*/false, count, T, T}},
+                      .heads = kHeads,
+                      .heads_per_key = 1,
+                      .slices = 1,
+                      .counter = counter.data()};
   CountingSweep sweep{};
-  static_cast<WorkList&>(sweep) = {.split = {{lent_offsets.data(), /*wide=*/false, count, T, T}},
-                                   .heads = kHeads,
-                                   .heads_per_key = 1,
-                                   .slices = 1,
-                                   .counter = counter.data()};
+  static_cast<WorkList&>(sweep) = list;
   sweep.results = results.data();
   launch_block<Counting<CountingMemory<Scheduler>>>(sweep, nullptr);
   CHECK((results.back() == expected));

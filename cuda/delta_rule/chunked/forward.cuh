@@ -10,7 +10,7 @@
 // tile/range.cuh explains; in bfloat16 they are all 1, and compile to nothing.
 #pragma once
 
-#include <array>
+#include <type_traits>
 
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/tile/inverse.cuh"
@@ -41,9 +41,11 @@ union CompactFactors {
 };
 
 /// The units that the roles share, in float16.
-template <class T, int kScoreSlots, int kCarriers>
+template <class T, int kFactorSlots, int kCarriers, bool kOutputs = true>
 struct ForwardUnits {
-  std::array<Vector, kScoreSlots> P;
+  struct None {};
+
+  std::conditional_t<kOutputs, Vector[kFactorSlots], None> P;
   SharedUnit<T, kCarriers> S[2];  ///< For even and odd chunks, so that no other barrier is needed.
 };
 

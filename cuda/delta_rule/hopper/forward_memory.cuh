@@ -67,7 +67,7 @@ struct ForwardMemory {
   Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< For the StateKeeper.
   Gates gates[kStages];
   Norms inverse_norms[kStages];
-  ForwardUnits<T, kOutputs ? kFactorSlots : 0, kCarriers> units;
+  ForwardUnits<T, kFactorSlots, kCarriers, kOutputs> units;
   InputPipeline<kStages> input_pipeline;
   Pipeline<kFactorSlots> factor_pipeline;
   Pipeline<kFactorSlots> finisher_pipeline;  ///< Its items are free when `factor_pipeline`'s are.

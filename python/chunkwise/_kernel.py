@@ -181,7 +181,9 @@ def bytes_of(view: View, itemsize: int) -> NDArray[np.uint8]:
     if 0 in shape:
         return np.empty(0, np.uint8)
     elements = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
-    return np.frombuffer((ctypes.c_byte * (elements * itemsize)).from_address(address), np.uint8)
+    return np.frombuffer(
+        memoryview((ctypes.c_byte * (elements * itemsize)).from_address(address)), np.uint8
+    )
 
 
 def with_guards(view: View, itemsize: int) -> tuple[NDArray[np.uint8], slice]:

@@ -84,9 +84,6 @@ class Driver {
     }
   }
 
-  /// A sweep whose kernel has a PersistentScheduler needs this first.
-  void take_work_counter(Arena& workspace) { list_.counter = workspace.take<unsigned>(1); }
-
   /// The common part of a sweep whose blocks hold a `block` of a `rows` x `columns` state.
   CommonSweep sweep(BlockShape block, std::int64_t rows, std::int64_t columns, const Ends& ends,
                     const Decay& decay = {}) const {

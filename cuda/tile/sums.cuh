@@ -35,6 +35,13 @@ class RowSums {
   float part_[2] = {};
 };
 
+/// Writes the row sums of one tile.
+CW_DEVICE void store_row_sums(Vector& sums, const Accumulator& tile) {
+  RowSums rows;
+  rows.add(tile);
+  rows.store(sums);
+}
+
 /// Gives half of a lane's 2 kKept sums to a partner, and adds the partner's share to the rest.
 template <int kKept>
 CW_DEVICE void trade_halves(float (&sums)[16]) {

@@ -95,13 +95,8 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     const Norms& r = memory.inverse_norms[memory.input_pipeline.slot(step)];
     const auto Q = load(in.Q[index]);
     const auto K = load(in.K[index]);
-    const auto share = [](const Accumulator& terms, Vector& sums) {
-      RowSums rows;
-      rows.add(terms);
-      rows.store(sums);
-    };
-    share(widen(Q) * d.Q, memory.along[index].q);
-    share(widen(K) * d.K, memory.along[index].k);
+    store_row_sums(memory.along[index].q, widen(Q) * d.Q);
+    store_row_sums(memory.along[index].k, widen(K) * d.K);
     sync_first_groups<Memory::kWorkers>();  // The sums are complete, and all products have ended.
     const auto along = [&](Vector Norms::* which) {
       return make_tile([&](int i) {

@@ -212,12 +212,6 @@ struct Worker {
     }
   }
 
-  CW_DEVICE static void store_row_sums(Vector& sums, const Accumulator& tile) {
-    RowSums rows;
-    rows.add(tile);
-    rows.store(sums);
-  }
-
   CW_DEVICE float S_unit(int step, int w) const {
     const Panel& of_w = memory.panels.at[w];
     return sweep.checkpoints.template unit<T>(of_w, of_w.segment.chunk_from_end(step));

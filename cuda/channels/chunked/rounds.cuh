@@ -27,6 +27,8 @@ struct InRounds {
   static constexpr int kGroups = Worker::kGroups;
   static constexpr int kThreads = kGroups * kGroup;
   static constexpr int kBlocksPerSm = 2 / kGroups;  ///< With 255 registers a thread.
+  /// Between pieces. A hardware barrier would do, but racecheck then reports the block's Work.
+  static constexpr bool kMeetsAtMbarrier = kHopper && kGroups > 1;
 
   ChannelSweep sweep;
 
@@ -36,7 +38,8 @@ struct InRounds {
     Producers producers{SerialProducer(memory.loaded[index][0]),
                         SerialProducer(memory.loaded[index][1])};
     SerialScheduler scheduler(sweep, memory.schedule);
-    for (bool has_work = scheduler.start(); has_work; has_work = scheduler.next()) {
+    if (kMeetsAtMbarrier && thread_index() == 0) init_barrier(memory.schedule.roles, kThreads);
+    for (bool has_work = scheduler.start(); has_work; has_work = next(scheduler, memory)) {
       Worker worker{{sweep, scheduler.work(), memory, producers, index}};
       if constexpr (Worker::kHasStops) {
         sweep_with_stops(worker);
@@ -52,6 +55,14 @@ struct InRounds {
     if (kHopper && sweep.phase == Phase::early && block_index() == 0 && thread_index() == 0) {
       wait_for_previous_kernel();
     }
+  }
+
+  CW_DEVICE static bool next(SerialScheduler& scheduler, Shared& memory) {
+    if constexpr (!kMeetsAtMbarrier) return scheduler.next();
+    return scheduler.next</*kHasThreadZero=*/true>([&] {
+      arrive_and_wait(memory.schedule.roles);
+      sync_group();
+    });
   }
 
   CW_DEVICE void sweep_with_stops(Worker& worker) const {

@@ -178,7 +178,9 @@ CommonCall common_call(const Args& args, const core::Shape& shape, const cuda::O
       .not_parallel = limits.not_parallel,
       .has_step = has_step,
       .slot_bytes = call.is_pooled() ? shape.HV * shape.K * shape.V * element : 0,
-      .writes_every_token = call.ht.slots.every == 1};
+      .writes_every_token = call.ht.slots.every == 1,
+      .states = shape.N * shape.HV,
+      .state_entries = shape.K * shape.V};
   call.options = resolve(options, workload, call.gpu);
   if (call.is_pooled()) call.options.checkpoint_level = 1;  // It has no backward pass.
   // A backward pass would miss what the decode kernel had not kept.

@@ -33,6 +33,14 @@ bool is_decoding(const Workload& workload) {
   return workload.T <= std::clamp(each * N, each, kFewDozen);
 }
 
+/// A checkpoint level other than 1 means that a backward pass follows. Even for one token that pass
+/// is faster on the tensor cores, unless the states are small and take them several waves.
+bool trains_faster_in_chunks(const cuda::Options& options, const Workload& workload,
+                             const tile::Gpu& gpu) {
+  if (options.checkpoint_level == 1 || workload.slot_bytes > 0 || !workload.has_step) return false;
+  return workload.state_entries > tile::kTile * tile::kTile || workload.states <= gpu.sms;
+}
+
 void check_options(const cuda::Options& options) {
   const auto number = [](auto value) { return std::to_string(static_cast<int>(value)); };
   if (options.checkpoint_level < cuda::kAutomaticLevel || options.checkpoint_level > 1) {
@@ -57,7 +65,7 @@ void check_gpu(const tile::Gpu& gpu) {
   }
 }
 
-Form choose_form(const cuda::Options& options, const Workload& workload) {
+Form choose_form(const cuda::Options& options, const Workload& workload, const tile::Gpu& gpu) {
   const Form on_tensor_cores = workload.not_chunked ? Form::parallel : Form::chunked;
   if (options.rung != Rung::automatic) {
     return options.rung == Rung::recurrent ? Form::recurrent : on_tensor_cores;
@@ -65,7 +73,8 @@ Form choose_form(const cuda::Options& options, const Workload& workload) {
   const bool can_run =
       workload.dtype != DType::float32 && !(workload.not_chunked && workload.not_parallel);
   // With splitting off, the size of the batch must not choose how a sequence is rounded.
-  const bool decoding = options.split_sequences && is_decoding(workload) && !workload.not_chunked;
+  const bool decoding = options.split_sequences && is_decoding(workload) && !workload.not_chunked &&
+                        !trains_faster_in_chunks(options, workload, gpu);
   return can_run && !decoding && !workload.writes_every_token ? on_tensor_cores : Form::recurrent;
 }
 
@@ -115,7 +124,7 @@ void check_buffer(std::string_view name, const cuda::Buffer& buffer, std::size_t
 cuda::Options resolve(cuda::Options options, const Workload& workload, const tile::Gpu& gpu) {
   check_options(options);
   check_gpu(gpu);
-  if (options.form == Form::automatic) options.form = choose_form(options, workload);
+  if (options.form == Form::automatic) options.form = choose_form(options, workload, gpu);
   if (options.rung == Rung::automatic) options.rung = choose_rung(options.form, gpu);
   if ((options.rung == Rung::recurrent) != (options.form == Form::recurrent)) {
     core::refuse("form", "one of the " + std::string(name_of(options.rung)) + " rung",

@@ -24,6 +24,8 @@ struct Workload {
   bool has_step = false;        ///< Whether there is a decode kernel for it.
   std::int64_t slot_bytes = 0;  ///< Of one slot of its pool, or 0 if it has none.
   bool writes_every_token = false;
+  std::int64_t states = 0;         ///< One for each sequence and head.
+  std::int64_t state_entries = 0;  ///< Of each.
 };
 
 /// Checks the options, and replaces each `automatic` by a choice.

@@ -53,7 +53,11 @@ template <class Call>
 Launches in_halves(const Call& call, Arenas& arenas, std::int64_t blocks_per_key_head,
                    Launches (*prepare)(const Call&, Arenas&)) {
   const std::int64_t half = call.shape.H / 2;
-  const std::int64_t blocks = call.shape.N * half * blocks_per_key_head;
+  // Packed sequences that outnumber their chunks may be empty.
+  const std::int64_t busy = call.sequences.offsets
+                                ? std::min(call.shape.N, divide_up(call.shape.T, kTile))
+                                : call.shape.N;
+  const std::int64_t blocks = busy * half * blocks_per_key_head;
   if (10 * blocks < 9 * std::int64_t{call.gpu.sms}) return prepare(call, arenas);
   return one_after_another(arenas, [&](int turn, Arenas& shared) {
     const Call part =

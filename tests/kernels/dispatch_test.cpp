@@ -73,6 +73,17 @@ TEST_CASE("a decode step runs token by token") {
   }
 }
 
+TEST_CASE("one token goes to the tensor cores if a backward pass follows") {
+  const cuda::Options training{.checkpoint_level = cuda::kAutomaticLevel};
+  for (const Operator& op : operators()) {
+    if (!op.has_state()) continue;
+    Sizes sizes = op.typical;
+    sizes.B = sizes.T = sizes.H = 1;
+    sizes.HV = 1;
+    CHECK(plan_for(op, sizes, DType::bfloat16, training).form == cuda::Form::chunked);
+  }
+}
+
 TEST_CASE("the automatic choice is right for decode steps, dense and packed, and for prefill") {
   Recipe steps = one_head(1);
   steps.sizes.B = 3;

@@ -20,9 +20,10 @@
 
 namespace chunkwise::kernels {
 
-/// The blocks of a launch, if so many fit an SM.
-inline std::int64_t blocks_for(const WorkList& list, int blocks_per_sm) {
-  if (!list.is_planned()) return list.size();
+/// The blocks of a launch, if so many fit an SM. With neither a plan nor pieces that overlap, a
+/// resident block would gain nothing, so each piece has its own.
+inline std::int64_t blocks_for(const WorkList& list, int blocks_per_sm, bool overlaps = false) {
+  if (!list.is_planned() && !overlaps) return list.size();
   return std::min(list.size(), std::int64_t{blocks_per_sm} * current_gpu().sms);
 }
 
@@ -41,7 +42,7 @@ class SerialScheduler {
 
   /// Whether there is any work. It synchronizes the block.
   CW_DEVICE bool start() {
-    if (thread_index() == 0) receive(/*is_first=*/true);
+    if (thread_index() == 0) receive();
     sync_block();
     return work_.segment.exists();
   }
@@ -60,7 +61,7 @@ class SerialScheduler {
     sync();  // The piece is finished.
     if (kHasThreadZero && thread_index() == 0) {
       list_.pass_baton(work_);
-      receive(/*is_first=*/false);
+      receive();
     }
     sync_warp();
     sync();
@@ -71,8 +72,8 @@ class SerialScheduler {
   CW_DEVICE static int first_item() { return 0; }
 
  private:
-  CW_DEVICE void receive(bool is_first) {
-    work_ = list_.draw(is_first);
+  CW_DEVICE void receive() {
+    work_ = list_.draw(/*turn=*/0);  // Without a plan it has no other turn.
     list_.take_baton(work_);
   }
 
@@ -111,7 +112,7 @@ class OverlappingScheduler {
   template <bool kHasDrawer = true>
   CW_DEVICE bool next() {
     first_item_ += work().segment.chunks();
-    if (!list_.is_planned()) return false;
+    if (!list_.is_planned() && list_.size() == block_count()) return false;
     sync_warp();  // Idle lanes must not spin on the barrier while another lane still works.
     shared_.pipeline.release(received_++);
     if (kHasDrawer && thread_index() == kDrawer) draw();
@@ -130,7 +131,7 @@ class OverlappingScheduler {
 
   CW_DEVICE void draw() {
     shared_.pipeline.wait_free(received_);
-    shared_.works[shared_.pipeline.slot(received_)] = list_.draw(received_ == 0);
+    shared_.works[shared_.pipeline.slot(received_)] = list_.draw(received_);
     shared_.pipeline.fill(received_);
   }
 

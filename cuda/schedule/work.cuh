@@ -44,11 +44,14 @@ struct WorkList {
     return (slots + (summarizes() ? 0 : sequences.count)) * heads * slices;
   }
 
-  /// A block's next piece, or else one that does not exist. One thread calls it.
-  CW_DEVICE Work draw(bool is_first) const {
+  /// A block's next piece, or else one that does not exist. It has had `turn` before. One thread
+  /// calls it. Without a plan, the blocks take the pieces in rotation.
+  CW_DEVICE Work draw(int turn) const {
     if (!is_planned()) {
-      if (!is_first) return {};
-      return piece(Segment::whole(sequences, block_index() / slices / heads), block_index());
+      const std::int64_t own = block_index() + std::int64_t{turn} * block_count();
+      if (turn > 0 && own >= size()) return {};
+      const auto index = static_cast<int>(own);
+      return piece(Segment::whole(sequences, index / slices / heads), index);
     }
     const Schedule::Queue queue = planned.schedule->queues[static_cast<int>(phase)];
     const int blocks = smaller(queue.blocks, block_count());

@@ -138,7 +138,7 @@ struct Batch {
 
 /// Sweeps the batch with its state in place, and then again from the links.
 template <class Scheduler>
-void check_sweep(const std::vector<Run>& runs, Cut expected_cut, bool backward) {
+void check_sweep(const std::vector<Run>& runs, Cut expected_cut, bool backward, int sms_of_model) {
   const Batch batch(runs, backward);
   const Lent offsets(batch.offsets);
   const auto N = static_cast<std::int64_t>(batch.offsets.size()) - 1;
@@ -147,7 +147,7 @@ void check_sweep(const std::vector<Run>& runs, Cut expected_cut, bool backward) 
   call.shape.N = N;
   call.shape.H = call.shape.HV = kHeads;
   call.options.rung = kHopper ? cuda::Rung::hopper : cuda::Rung::portable;
-  call.gpu = {.capability = 90, .sms = 8};  // So that every card makes the same cuts.
+  call.gpu = {.capability = 90, .sms = sms_of_model};  // So that every card makes the same cuts.
   call.sequences = {offsets.data(), /*wide=*/false, N, T, T};
   const Strategy strategy = strategy_for(call, {kHeads, {{4, 4}, {2, 2}, {12, 6}}});
 
@@ -187,13 +187,13 @@ void check_sweep(const std::vector<Run>& runs, Cut expected_cut, bool backward) 
   }
 }
 
-/// In both directions, and with each scheduler of the rung. There are four lanes.
-void check_sweep(const std::vector<Run>& runs, Cut expected_cut) {
+/// In both directions, and with each scheduler of the rung. With 8 SMs there are four lanes.
+void check_sweep(const std::vector<Run>& runs, Cut expected_cut, int sms_of_model = 8) {
   for (const bool backward : {false, true}) {
     CAPTURE(backward);
-    check_sweep<SerialScheduler>(runs, expected_cut, backward);
+    check_sweep<SerialScheduler>(runs, expected_cut, backward, sms_of_model);
 #ifdef CW_HOPPER
-    check_sweep<OverlappingScheduler<2 * kGroup>>(runs, expected_cut, backward);
+    check_sweep<OverlappingScheduler<2 * kGroup>>(runs, expected_cut, backward, sms_of_model);
 #endif
   }
 }
@@ -201,6 +201,11 @@ void check_sweep(const std::vector<Run>& runs, Cut expected_cut) {
 TEST_SUITE_BEGIN("scheduler" * doctest::skip(cannot_run()));
 
 TEST_CASE("a few short sequences are swept whole") { check_sweep({{2, 130}, {1, 0}}, Cut::none); }
+
+TEST_CASE("blocks with no plan take the pieces in rotation") {
+  const int sms = current_gpu().sms;
+  check_sweep({{sms / kHeads, 130}, {1, 0}, {sms, 64}}, Cut::none, /*sms_of_model=*/4 * sms);
+}
 
 TEST_CASE("resident blocks sweep every chunk of a ragged batch once, and in order") {
   check_sweep({{5, 61}, {3, 0}, {4, 400}, {2, 1}, {6, 129}}, Cut::none);

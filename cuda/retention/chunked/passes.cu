@@ -12,7 +12,8 @@ namespace {
 
 /// All of a call's sweeps cut it alike, so the backward pass can start from the forward's links.
 Strategy strategy_of(const Call& call) {
-  constexpr Latency kSweep{1.0f, 1.3f, 2.0f};
+  // At 128 rows a block alone takes 1.4, but too few such blocks cannot keep the memory busy.
+  constexpr Latency kSweep{1.0f, 1.8f, 2.0f};
   const auto [K, V] = std::pair{call.shape.K, call.shape.V};
   const int slices = std::max(block_for(K).slices(K, V), block_for(V).slices(V, K));
   const int tiles = key_tiles_for(K) + kValueTiles;

@@ -161,8 +161,8 @@ struct WarpSpecialized {
 template <class Block>
 void launch_block(const typename Block::Sweep& sweep, void* stream) {
   using Kernel = WarpSpecialized<Block>;
-  launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm), stream,
-         sweep.phase == Phase::early ? Start::beside_previous : Start::after_previous);
+  launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm, Kernel::Scheduler::kOverlaps),
+         stream, sweep.phase == Phase::early ? Start::beside_previous : Start::after_previous);
 }
 
 }  // namespace chunkwise::kernels::inline hopper

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cuda/sweep/chunk_decays.cuh"
+#include "cuda/tile/blocks.cuh"
 
 namespace chunkwise::kernels {
 
@@ -36,22 +37,32 @@ class ColumnDecays {
   Pair pairs_[8 + 16 + 24];
 };
 
-/// diag(scales) lower(D * tile), in two steps. The constructor needs no tile, so it can overlap the
+/// lower(D * tile), in two steps. The constructor needs no tile, so it can overlap the
 /// product that finds it.
 class BlockDecays {
  public:
-  CW_DEVICE BlockDecays(const ChunkDecays& decays, const ColumnDecays& columns, Pair scales)
+  CW_DEVICE BlockDecays(const ChunkDecays& decays, const ColumnDecays& columns)
       : warp_(warp_role()) {
+    const int warp = warp_in_group();  // The loads need not wait for the shuffle of warp_role().
     const float G_i[] = {decays.G.at_row(0), decays.G.at_row(2)};
-    const float G_r = decays.G[larger(16 * warp_ - 1, 0)];
-    const Pair G_j[] = {decays.G.pairs[8 * warp_ + lane() % 4],
-                        decays.G.pairs[8 * warp_ + 4 + lane() % 4]};
-    unrolled<6>([&](int c) { of_column_[c] = columns.at(warp_, c); });
-    of_row_ = scales * Pair{fast_exp2(G_i[0] - G_r), fast_exp2(G_i[1] - G_r)};
+    const float G_r = decays.G[larger(16 * warp - 1, 0)];
+    const Pair G_j[] = {decays.G.pairs[8 * warp + lane() % 4],
+                        decays.G.pairs[8 * warp + 4 + lane() % 4]};
+    unrolled<6>([&](int c) { of_column_[c] = columns.at(warp, c); });
+    of_row_ = {fast_exp2(G_i[0] - G_r), fast_exp2(G_i[1] - G_r)};
     unrolled<8>([&](int e) {
       const float exponent = G_i[e / 2 % 2] - (e % 2 == 0 ? G_j[e / 4].first : G_j[e / 4].second);
-      on_diagonal_[e] = (e / 2 % 2 == 0 ? scales.first : scales.second) * fast_exp2(exponent);
+      on_diagonal_[e] = fast_exp2(exponent);
     });
+  }
+
+  /// The same, with each of this thread's two rows scaled.
+  CW_DEVICE BlockDecays times(Pair scales) const {
+    BlockDecays scaled = *this;
+    scaled.of_row_ = scales * of_row_;
+    unrolled<8>(
+        [&](int e) { scaled.on_diagonal_[e] *= e / 2 % 2 == 0 ? scales.first : scales.second; });
+    return scaled;
   }
 
   /// What lies above the diagonal is dropped, even if it is not finite.
@@ -60,11 +71,7 @@ class BlockDecays {
     unrolled<4>([&](int j) {
       float* const block = &tile.x[8 * j];
       if (j < 3 && j < warp_) {
-        unrolled<8>([&](int e) {
-          const Pair columns = of_column_[2 * j + e / 4];
-          block[e] *= e % 2 == 0 ? columns.first : columns.second;
-          block[e] *= e / 2 % 2 == 0 ? of_row_.first : of_row_.second;
-        });
+        apply_left_of_diagonal(tile, j);
       } else {
         unrolled<8>([&](int e) {
           const bool is_kept = e / 2 != 2 && j == warp_ && (e / 2 == 1 || e % 2 <= reach);
@@ -72,6 +79,22 @@ class BlockDecays {
         });
       }
     });
+  }
+
+  /// For block j of the warp's rows. If it is not left of the diagonal, it is left with any
+  /// numbers.
+  CW_DEVICE void apply_left_of_diagonal(Accumulator& tile, int j) const {
+    unrolled<8>([&](int e) {
+      const Pair columns = of_column_[2 * j + e / 4];
+      tile.x[8 * j + e] *= e % 2 == 0 ? columns.first : columns.second;
+      tile.x[8 * j + e] *= e / 2 % 2 == 0 ? of_row_.first : of_row_.second;
+    });
+  }
+
+  /// For the warp's diagonal block. Above the diagonal the result may overflow.
+  CW_DEVICE BlockSum applied_on_diagonal(BlockSum block) const {
+    unrolled<8>([&](int e) { block.x[e] *= on_diagonal_[e]; });
+    return block;
   }
 
  private:

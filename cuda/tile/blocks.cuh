@@ -1,18 +1,13 @@
-// Blocks of 16 x 16, for work that is too small for a tile. Each belongs to one warp, and on either
-// rung its products are finished when they return.
+// Blocks of 16 x 16, for work that is too small for a tile. Each belongs to one warp. Its own
+// products are finished when they return, on either rung.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
-#include "cuda/tile/shared.cuh"
+#include "cuda/tile/products.cuh"
 
 namespace chunkwise::tile::inline CW_RUNG {
-
-/// A warp's 16 x 16 block in float32, laid out like the first eight elements of an Accumulator.
-struct BlockSum {
-  float x[8] = {};
-};
 
 /// Block j of this warp's rows.
 CW_DEVICE BlockSum block_of(const Accumulator& tile, int j) {
@@ -21,11 +16,37 @@ CW_DEVICE BlockSum block_of(const Accumulator& tile, int j) {
   return block;
 }
 
+CW_DEVICE BlockSum operator+(BlockSum a, const BlockSum& b) {
+  unrolled<8>([&](int e) { a.x[e] += b.x[e]; });
+  return a;
+}
+
+CW_DEVICE BlockSum either(bool is_first, const BlockSum& first, const BlockSum& second) {
+  BlockSum block;
+  unrolled<8>([&](int e) { block.x[e] = is_first ? first.x[e] : second.x[e]; });
+  return block;
+}
+
+/// This warp's block on the diagonal.
+CW_DEVICE BlockSum diagonal_block(const Accumulator& tile) {
+  BlockSum own = block_of(tile, 3);
+  unrolled<3>([&](int j) { own = either(j == warp_in_group(), block_of(tile, j), own); });
+  return own;
+}
+
+/// The entries of its diagonal in this thread's two rows.
+CW_DEVICE Pair diagonal_of(const BlockSum& block) {
+  const bool is_even = lane() / 4 % 2 == 0;
+  const int holder = lane() / 4 * 4 + lane() / 8;
+  return {shuffle(is_even ? block.x[0] : block.x[1], holder),
+          shuffle(is_even ? block.x[6] : block.x[7], holder)};
+}
+
 /// Two of a Block16's four matrices.
 inline constexpr int kLowerLeft = 1;
-inline constexpr int kLowerRight = 3;
+inline constexpr int kUpperRight = 2;
 
-/// The same as a sum of kTerms blocks of type T, the largest first. Each has four 8 x 8 matrices,
+/// A BlockSum as a sum of kTerms blocks of type T, the largest first. Each has four 8 x 8 matrices,
 /// down first, then across. A right factor holds each of those transposed.
 template <class T, int kTerms = 1>
 struct Block16 {
@@ -48,13 +69,6 @@ struct Block16 {
       rest.x[2 * m] -= taken.first;
       rest.x[2 * m + 1] -= taken.second;
     });
-    return block;
-  }
-
-  /// With zeros in all but one of the four matrices.
-  CW_DEVICE Block16 only(int matrix) const {
-    Block16 block;
-    for_each([&](int t, int m) { block.pair[t][m] = m == matrix ? pair[t][m] : 0; });
     return block;
   }
 
@@ -84,17 +98,36 @@ struct Block16 {
     });
     return sum;
   }
+};
 
-  /// The lower left 8 x 8 matrix of the product of this block and `right`, with zeros elsewhere.
-  /// Each product has a sum of its own, so none waits for another.
-  CW_DEVICE BlockSum lower_left_of_product(const Block16& right) const {
-    BlockSum sum;
-    unrolled<kProducts>([&](int e) {
-      float term[4] = {};
-      warp_multiply_add<T>(term, pair[e / 2], right.pair[e % 2]);
-      unrolled<2>([&](int c) { sum.x[2 * kLowerLeft + c] += term[2 * kLowerLeft + c]; });
-    });
-    return sum;
+/// How a warpgroup multiplies each warp's block by the same right factor. On Hopper a warp's own
+/// products are the faster, unless other warpgroups keep the tensor cores busy: then each of their
+/// instructions waits its turn, and wgmma needs a third as many.
+template <bool kCrowded>
+struct BlockProducts {
+  static constexpr bool kByWarpgroup = kHopper && kCrowded;
+
+  /// Waits until every warp has stored its part of a right factor.
+  CW_DEVICE static void publish() {
+    if constexpr (kByWarpgroup) fence_async();
+    sync_group();
+  }
+
+  /// products = left right, where that is kCount blocks in a row of `tiles`, from block (i, j) on.
+  template <int kCount, class T, int kTerms>
+  CW_DEVICE static void start(BlockSum (&products)[kCount], const Block16<T, kTerms>& left,
+                              const SharedTile<T> (&tiles)[kTerms], int i, int j) {
+    using Block = Block16<T, kTerms>;
+    if constexpr (kByWarpgroup) {
+      start_block_products<Block::kProducts>(products, left.pair, tiles, i, j);
+    } else {
+      unrolled<kCount>(
+          [&](int n) { products[n] = left.times(Block::template load<true>(tiles, i, j + n)); });
+    }
+  }
+
+  CW_DEVICE static void wait(auto&... products) {
+    if constexpr (kByWarpgroup) wait_for(products...);
   }
 };
 

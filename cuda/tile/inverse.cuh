@@ -3,160 +3,97 @@
 //
 // When a key repeats, all entries on a diagonal of the inverse are equal and so are their rounding
 // errors, which then add up some 300 times over. With 8 or 11 bits that turns a stable chunk into
-// one that expands the state. So the smallest blocks, of 8 x 8, are inverted in float32, and all
-// else is held as a sum of two 16-bit terms. Each step works in place, in the two tiles of those.
+// one that expands the state. So the blocks on the diagonal are inverted in float32, and all else
+// is held as a sum of two 16-bit terms.
 //
-// All warps run the same code, though the first have less to do. Code of its own for each would
-// overflow the instruction cache.
+// Warp i finds block row i. All warps run the same code with no branch, though the first have less
+// to do. Code of its own for each would overflow the instruction cache.
 #pragma once
 
 #include "cuda/tile/blocks.cuh"
 
 namespace chunkwise::tile::inline CW_RUNG {
 
-/// The first kTerms of the two tiles.
-template <int kTerms, class T>
-CW_DEVICE auto& first_terms(SharedTile<T> (&terms)[2]) {
-  return reinterpret_cast<SharedTile<T>(&)[kTerms]>(terms);
-}
-
-/// Columns 4 h to 4 h + 3 of a row of the 8 x 8 blocks on the diagonal, while they are in float32.
-template <class T>
-CW_DEVICE Quad& float_entries(SharedTile<T> (&terms)[2], int row, int h) {
-  return reinterpret_cast<Quad&>(piece(terms[h], row, row / 8));
-}
-
-/// Writes this warp's rows of N up to the diagonal, and zeros after it. The 8 x 8 blocks on the
-/// diagonal stay float32, with the reciprocals of `diagonal` on theirs.
-template <int kTerms, class T>
-CW_DEVICE void store_lower(SharedTile<T> (&terms)[2], const Accumulator& N, Pair diagonal) {
-  using Block = Block16<T, kTerms>;
-  const int i = warp_in_group();
-  BlockSum own = block_of(N, 3);
-  unrolled<3>([&](int j) {
-    if (j == i) own = block_of(N, j);
-    if (j < i) Block::left(block_of(N, j)).store(first_terms<kTerms>(terms), i, j);
-    if (j >= i) Block{}.store(first_terms<kTerms>(terms), i, j + 1);
+/// (diag(diagonal) - strict_lower(N))^-1 for a warp's block, in its registers. Once row m of the
+/// inverse is complete, each later row gains its own entry in column m of N times that row.
+CW_DEVICE BlockSum invert_block(const BlockSum& N, Pair diagonal) {
+  const float reciprocals[] = {fast_reciprocal(diagonal.first), fast_reciprocal(diagonal.second)};
+  const int reach = lane() / 4 - column_of(0);
+  BlockSum weights;
+  BlockSum inverse;
+  unrolled<8>([&](int e) {
+    if (e / 2 == kUpperRight) return;
+    const float reciprocal = reciprocals[e / 2 % 2];
+    weights.x[e] = e / 2 == kLowerLeft || e % 2 < reach ? reciprocal * N.x[e] : 0.0f;
+    inverse.x[e] = e / 2 != kLowerLeft && e % 2 == reach ? reciprocal : 0.0f;
   });
-  Block::left(own).only(kLowerLeft).store(first_terms<kTerms>(terms), i, i);
-  sync_warp();  // The float32 blocks overwrite zeros of that one.
-  unrolled<2>([&](int half) {
-    const float reciprocal = fast_reciprocal(half == 0 ? diagonal.first : diagonal.second);
-    const auto entry = [&](int e) {
-      return column_of(e) == lane() / 4 ? reciprocal : own.x[6 * half + e];
-    };
-    Quad& four = float_entries(terms, row_of(2 * half), lane() % 4 / 2);
-    reinterpret_cast<Pair*>(four.x)[lane() % 2] = {entry(0), entry(1)};
-  });
-}
 
-/// Inverts this warp's two 8 x 8 blocks. Lanes l and l + 16 both find row l, by substitution from
-/// right to left, and each stores one term of it.
-template <class T>
-CW_DEVICE void invert_smallest_blocks(SharedTile<T> (&terms)[2]) {
-  const int row = 16 * warp_in_group() + lane() % 16;
-  Quad block[8][2];
-  unrolled<8>([&](int m) {
-    block[m][0] = float_entries(terms, row / 8 * 8 + m, 0);
-    if (m >= 4) block[m][1] = float_entries(terms, row / 8 * 8 + m, 1);
-  });
-  sync_warp();  // No lane still reads them.
-
-  float x[8];
-  unrolled<8>([&](int j) { x[j] = j == lane() % 8 ? 1.0f : 0.0f; });
-#pragma unroll
-  for (int m = 7; m >= 0; --m) {
-    x[m] *= block[m][m / 4].x[m % 4];
-#pragma unroll
-    for (int j = 0; j < m; ++j) x[j] += x[m] * block[m][j / 4].x[j % 4];
-  }
-
-  const int term = lane() / 16;
-  float first_term[8];
-  read_piece<T>(make_piece<T>(x), first_term);
-  unrolled<8>([&](int j) { x[j] -= static_cast<float>(term) * first_term[j]; });
-  piece(terms[term], row, row / 8) = make_piece<T>(x);
-}
-
-/// Completes D_i, the inverse of this warp's diagonal block of 16 x 16:
-///
-///     [ X1^-1    0    ]^-1     [   X1       0  ]
-///     [  -J    X2^-1  ]     =  [ X2 J X1    X2 ].
-template <int kTerms, class T>
-CW_DEVICE void join_smallest_blocks(SharedTile<T> (&terms)[2]) {
-  using Block = Block16<T, kTerms>;
-  const int i = warp_in_group();
-  auto& tiles = first_terms<kTerms>(terms);
-  Block D = Block::template load<false>(tiles, i, i);
-  const Block right = Block::template load<true>(tiles, i, i);
-  const Block X2_J = Block::left(D.only(kLowerRight).lower_left_of_product(right));
-  const Block X2_J_X1 = Block::left(X2_J.lower_left_of_product(right));
-  unrolled<kTerms>([&](int t) { D.pair[t][kLowerLeft] = X2_J_X1.pair[t][kLowerLeft]; });
-  sync_warp();
-  D.store(tiles, i, i);
-}
-
-/// The first half of invert_lower(). It leaves D, the inverses of the diagonal blocks, on the
-/// diagonal of `terms`, N below it and zeros above. A warp touches only its own 16 rows.
-template <int kTerms = 2, class T>
-CW_DEVICE void start_inverse(SharedTile<T> (&terms)[2], const Accumulator& N, Pair diagonal) {
-  store_lower<kTerms>(terms, N, diagonal);
-  sync_warp();
-  invert_smallest_blocks(terms);
-  sync_warp();
-  join_smallest_blocks<kTerms>(terms);
-}
-
-/// The second half, by the last three warps: warp i finds block row i. With M_ij = D_i N_ij,
-///
-///     X_ij = M_ij + sum over j < m < i of X_im M_mj,        T_ij = X_ij D_j.
-///
-/// So below the diagonal `terms` holds first N, then M, and at last T. sync() must wait for the
-/// other warps that call this. If the first warp is among them, it only takes part in that.
-template <class T, int kTerms>
-CW_DEVICE void finish_inverse(SharedTile<T> (&terms)[kTerms], const auto& sync,
-                              bool is_first_warp = false) {
-  using Block = Block16<T, kTerms>;
-  const int i = warp_in_group();
-  const auto right = [&](int row, int j) { return Block::template load<true>(terms, row, j); };
-  BlockSum X[3];  // From block i on, they stay zero.
-  const auto store_row = [&] {
-    unrolled<3>([&](int j) {
-      if (j < i) Block::left(X[j]).store(terms, i, j);
+  unrolled<15>([&](int m) {
+    const int half = m / 8;  // Rows and columns 8 to 15 are in other registers than 0 to 7.
+    const int has_row = 4 * (m % 8) + lane() % 4;
+    const int has_column = lane() / 4 * 4 + m % 8 / 2;
+    const float upper = m < 7 ? shuffle(weights.x[m % 2], has_column) : 0.0f;
+    const float lower = shuffle(weights.x[4 * half + 2 + m % 2], has_column);
+    unrolled<4>([&](int c) {
+      const int e = 4 * (c / 2) + c % 2;
+      if (8 * (c / 2) + c % 2 > m) return;  // Above the diagonal in every lane.
+      const float entry = shuffle(inverse.x[e + 2 * half], has_row);
+      if (m < 7) inverse.x[e] += upper * entry;
+      inverse.x[e + 2] += lower * entry;
     });
-  };
+  });
+  return inverse;
+}
 
-  if (!is_first_warp) {
-    const Block D = Block::template load<false>(terms, i, i);
-    // Block (i, 3) is zero in the rows that have fewer than three to the left.
-    unrolled<3>([&](int j) { X[j] = D.times(right(i, j < i ? j : 3)); });
-    sync_warp();
-    if (i < 3) store_row();  // The last row's M is of no use to others.
-  }
-  sync();  // Every D and M is there.
-  if (!is_first_warp) {
-#pragma unroll
-    for (int j = 2; j >= 0; --j) {
-      const Block solved = Block::left(X[j]);
-#pragma unroll
-      for (int m = j - 1; m >= 0; --m) X[m] = solved.times(right(j, m), X[m]);
-      X[j] = solved.times(right(j, j));
-    }
-  }
-  sync();  // No warp still reads M.
-  store_row();
+/// The rest of invert_lower(), given the inverse D_i of this warp's diagonal block. With
+/// M_mj = N_mj D_j, its row goes from right to left:
+///
+///     T_ii = D_i,        T_ij = sum over j < m <= i of T_im M_mj.
+///
+/// So `terms` holds first D, then M, and at last T. Of N, only the blocks left of D_i count.
+template <bool kCrowded, class T, int kTerms>
+CW_DEVICE void complete_inverse(SharedTile<T> (&terms)[kTerms], const Accumulator& N,
+                                const BlockSum& D) {
+  using Block = Block16<T, kTerms>;
+  using Products = BlockProducts<kCrowded>;
+  const int i = warp_in_group();
+
+  Block::left(D).store(terms, i, i);
+  Products::publish();
+  BlockSum M[3][1];
+  unrolled<3>([&](int j) { Products::start(M[j], Block::left(block_of(N, j)), terms, j, j); });
+  Products::wait(M[0], M[1], M[2]);
+  // What is no part of M goes to the last block, which nothing reads.
+  unrolled<3>([&](int j) { Block::left(M[j][0]).store(terms, i, j < i ? j : 3); });
+  Products::publish();
+
+  // Given the sum for T_im, this also finds what that block adds to the m blocks on its left.
+  const auto solve = [&]<int kM>(const BlockSum& sum, BlockSum(&added)[kM]) {
+    const Block T_im = Block::left(either(i == kM, D, sum));
+    Products::start(added, T_im, terms, kM, 0);
+    Products::wait(added);
+    return T_im;
+  };
+  BlockSum from_3[3];
+  BlockSum from_2[2];
+  BlockSum from_1[1];
+  solve({}, from_3).store(terms, i, 3);
+  const Block T_i2 = solve(from_3[2], from_2);
+  const Block T_i1 = solve(from_3[1] + from_2[1], from_1);
+  sync_group();  // No warp still reads M.
+  T_i2.store(terms, i, 2);
+  T_i1.store(terms, i, 1);
+  Block::left(either(i == 0, D, from_3[0] + from_2[0] + from_1[0])).store(terms, i, 0);
+  sync_warp();
 }
 
 /// Writes (diag(diagonal) - strict_lower(N))^-1 as the sum of `terms`, by a whole warpgroup.
 /// `diagonal` has the entries of this thread's two rows. On return a warp's own 16 rows are there.
-/// With kTerms = 1 it is coarser and faster, and the second tile is only scratch.
-template <int kTerms = 2, class T>
-CW_DEVICE void invert_lower(SharedTile<T> (&terms)[2], const Accumulator& N,
+/// With one term it is coarser and faster. BlockProducts explains kCrowded.
+template <bool kCrowded = false, class T, int kTerms>
+CW_DEVICE void invert_lower(SharedTile<T> (&terms)[kTerms], const Accumulator& N,
                             Pair diagonal = {1, 1}) {
-  start_inverse<kTerms>(terms, N, diagonal);
-  sync_warp();
-  finish_inverse(first_terms<kTerms>(terms), [] { sync_group(); }, warp_role() == 0);
-  sync_warp();
+  complete_inverse<kCrowded>(terms, N, invert_block(diagonal_block(N), diagonal));
 }
 
 }  // namespace chunkwise::tile::inline CW_RUNG

@@ -85,8 +85,8 @@ CW_DEVICE void multiply_add(Accumulator (&sums)[kCount], const Left& left,
   for (int i = 0; i < kCount; ++i) multiply_add(sums[i], left, right[i]);
 }
 
-template <int kCount>
-CW_DEVICE void pin(Accumulator (&tiles)[kCount]) {
+template <class Sum, int kCount>
+CW_DEVICE void pin(Sum (&tiles)[kCount]) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) pin(tiles[i]);
 }

@@ -109,6 +109,25 @@ CW_DEVICE Accumulator operator*(const Accumulator& tile, const Vector& factors) 
   return make_tile([&](int i) { return tile.x[i] * factors.at_column(i); });
 }
 
+/// The same, with factors that a thread loads ahead. While wgmma reads shared memory, a load from
+/// there takes about four times as long.
+class ColumnFactors {
+ public:
+  CW_DEVICE explicit ColumnFactors(const Vector& factors) {
+    unrolled<8>([&](int c) { pairs_[c] = factors.pairs[lane() % 4 + 4 * c]; });
+  }
+
+  friend CW_DEVICE Accumulator operator*(const Accumulator& tile, const ColumnFactors& factors) {
+    return make_tile([&](int i) {
+      const Pair neighbours = factors.pairs_[i / 4];
+      return tile.x[i] * (i % 2 == 0 ? neighbours.first : neighbours.second);
+    });
+  }
+
+ private:
+  Pair pairs_[8];
+};
+
 /// The column minus the row of a thread's element i, relative to its element 0.
 constexpr int past_diagonal(int i) { return 8 * (i / 4) + i % 2 - 8 * (i / 2 % 2); }
 

@@ -37,6 +37,11 @@ struct Accumulator {
   float x[32];
 };
 
+/// A warp's 16 x 16 block in float32, laid out like the first eight elements of an Accumulator.
+struct BlockSum {
+  float x[8] = {};
+};
+
 /// A 16-bit tile in registers: pair[i] holds elements 2 i and 2 i + 1 of the Accumulator. That is
 /// also how the tensor cores want a left operand, so a result feeds the next product without
 /// leaving its registers.

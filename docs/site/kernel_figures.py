@@ -112,20 +112,20 @@ def portable() -> str:
 
 def inverse_blocks() -> str:
     cell, top = 16, 44
-    lane = 14
+    done = 5  # The last row that is complete.
 
     def shapes() -> Iterator[str]:
         yield text(148, 20, "First: a diagonal block, 16 x 16")
         for i, j in product(range(16), repeat=2):
             if j <= i:
-                joins = i // 8 != j // 8
-                fill = PALE_BLUE if joins else ORANGE if i == lane else PALE_ORANGE
-                yield box(20 + cell * j, top + cell * i, cell, cell, fill)
-        y = top + cell * lane + cell // 2
-        yield arrow((20 + cell * lane + cell // 2, y), (28 + 8 * cell, y))
-        yield text(28 + cell * (lane + 1), y, f"lane {lane}", anchor="start")
+                fill = ORANGE if i == done else PALE_ORANGE if i < done else PALE
+                gains = i > done and j <= done
+                yield box(20 + cell * j, top + cell * i, cell, cell, PALE_BLUE if gains else fill)
+        x, y = 20 + cell * (done + 1), top + cell * done + cell // 2
+        yield arrow((x - 3 * cell, y + cell // 2), (x - 3 * cell, y + 9 * cell))
+        yield text(x + 8, y, "a complete row", anchor="start")
         yield box(180, top, cell, cell, PALE_BLUE)
-        yield text(204, top + 8, "joins the two", anchor="start")
+        yield text(204, top + 8, "gains a multiple of it", anchor="start")
 
         yield text(600, 20, "Then: the tile, 64 x 64")
         for i in range(4):
@@ -156,9 +156,9 @@ def hopper() -> str:
         return [f"{name}, rows {r} to {r + 15}" for r in range(first, first + 64, 16)]
 
     def shapes() -> Iterator[str]:
-        producer = ["copies and gates", "finisher", "finisher", "finisher"]
-        yield from group(20, 40, "Producer: 56 registers", producer)
-        yield from group(20, 230, "Solver: 72 registers", rows("T and P", 0))
+        producer = ["copies", "gates", "idle", "idle"]
+        yield from group(20, 40, "Producer: 32 registers", producer)
+        yield from group(20, 230, "Solver: 96 registers", rows("T and P", 0))
         for c, y in enumerate((40, 230)):
             yield from group(570, y, f"Carrier {c}: 192 registers", rows(f"S{TRANSPOSE}", 64 * c))
         yield from pipeline(40, "inputs: 3 x 48 KB", 3, "Q, K, and V or O")

@@ -1,6 +1,7 @@
 // The tensor cores, from the fragment layouts in the PTX manual.
 #include "cuda/tile/ptx/matrices.cuh"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <deque>
@@ -35,11 +36,19 @@ int column_of(int lane, int i) { return 2 * (lane % 4) + 8 * (i / 4) + i % 2; }
 using Row = std::array<float, kTile>;
 using Matrix = std::array<Row, kTile>;
 
-Matrix read_tile(const void* tile, bool transposed, Pair (*unpack)(std::uint32_t)) {
+/// So many rows and columns of a tile or its transpose, from a first of each. They go to the
+/// result's top left.
+Matrix read_tile(const void* tile, bool transposed, Pair (*unpack)(std::uint32_t), int first_row,
+                 int rows, int first_column = 0, int columns = kTile) {
+  if (transposed) {
+    std::swap(first_row, first_column);
+    std::swap(rows, columns);
+  }
   Matrix matrix;
-  for (int i = 0; i < kTile; ++i) {
-    for (int j = 0; j < kTile; j += 2) {
-      const int word = (kTile * i + (j ^ i % 8 * 8)) / 2;
+  for (int i = 0; i < rows; ++i) {
+    const int row = first_row + i;
+    for (int j = 0; j < columns; j += 2) {
+      const int word = (kTile * row + ((first_column + j) ^ row % 8 * 8)) / 2;
       const Pair pair = unpack(static_cast<const std::uint32_t*>(tile)[word]);
       (transposed ? matrix[j][i] : matrix[i][j]) = pair.first;
       (transposed ? matrix[j + 1][i] : matrix[i][j + 1]) = pair.second;
@@ -51,24 +60,27 @@ Matrix read_tile(const void* tile, bool transposed, Pair (*unpack)(std::uint32_t
 /// A warp's 16 rows of a product that has started.
 struct Product {
   ProductPart factors;
-  Lanes<tile::Accumulator> sums;
+  Lanes<float> sums;
   std::array<Row, kWarpRows> left;
 
   void finish(int warp_in_group) {
     if (factors.left_tile) {
-      const Matrix whole = read_tile(factors.left_tile, factors.transpose_left, factors.unpack);
-      for (int i = 0; i < kWarpRows; ++i) left[i] = whole[kWarpRows * warp_in_group + i];
+      const Matrix own = read_tile(factors.left_tile, factors.transpose_left, factors.unpack,
+                                   kWarpRows * warp_in_group, kWarpRows);
+      std::copy_n(own.begin(), kWarpRows, left.begin());
     }
-    const Matrix right = read_tile(factors.right_tile, factors.transpose_right, factors.unpack);
+    const int columns = factors.columns;
+    const Matrix right = read_tile(factors.right_tile, factors.transpose_right, factors.unpack,
+                                   factors.first_row, factors.depth, factors.first_column, columns);
     std::array<Row, kWarpRows> result{};
     for (int i = 0; i < kWarpRows; ++i) {
       for (int m = 0; m < factors.depth; ++m) {
-        for (int j = 0; j < kTile; ++j) result[i][j] += left[i][m] * right[m][j];
+        for (int j = 0; j < columns; ++j) result[i][j] += left[i][m] * right[m][j];
       }
     }
     for (int lane = 0; lane < kWarp; ++lane) {
-      for (int i = 0; i < 32; ++i) {
-        float& sum = sums[lane]->x[i];
+      for (int i = 0; i < columns / 2; ++i) {
+        float& sum = sums[lane][i];
         sum = (factors.add ? sum : 0.0f) + result[row_of(lane, i)][column_of(lane, i)];
       }
     }
@@ -96,8 +108,8 @@ void start_product(ProductPart part) {
   in_warp("wgmma", part, [](const Lanes<ProductPart>& lanes) {
     Product& product = own_products().emplace_back(*lanes[0]);
     for (int lane = 0; lane < kWarp; ++lane) {
-      product.sums[lane] = lanes[lane]->sum;
-      for (int i = 0; lanes[lane]->left_pairs && i < 32; i += 2) {
+      product.sums[lane] = static_cast<float*>(lanes[lane]->sum);
+      for (int i = 0; lanes[lane]->left_pairs && i < product.factors.depth / 2; i += 2) {
         const Pair pair = product.factors.unpack(lanes[lane]->left_pairs[i / 2]);
         product.left[row_of(lane, i)][column_of(lane, i)] = pair.first;
         product.left[row_of(lane, i)][column_of(lane, i) + 1] = pair.second;

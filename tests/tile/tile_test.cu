@@ -50,7 +50,7 @@ Matrix times(const Matrix& a, const Matrix& b) {
 template <class T>
 struct Bench {
   SharedTile<T> A, B;
-  SharedTile<fp16> scratch[2];
+  SharedTile<fp16> scratch[1];
   SharedTile<bf16> wide_scratch[2];
   Vector vectors[4];
 };
@@ -151,14 +151,15 @@ struct SquarePlusItself {
 
 struct Inverse {
   CW_DEVICE static Accumulator of(const Accumulator& N, Bench<bf16>& bench) {
-    invert_lower</*kTerms=*/1>(bench.scratch, N);
+    invert_lower(bench.scratch, N);
     return widen(load(bench.scratch[0]));
   }
 };
 
+template <bool kCrowded>
 struct WideInverse {
   CW_DEVICE static Accumulator of(const Accumulator& N, Bench<bf16>& bench) {
-    invert_lower(bench.wide_scratch, N);
+    invert_lower<kCrowded>(bench.wide_scratch, N);
     return sum_terms(bench.wide_scratch);
   }
 };
@@ -331,13 +332,14 @@ TEST_CASE("the inverse times the matrix is the identity") {
   const Matrix system = matrix_of([&](int i, int j) { return i == j ? 1 : -N[kTile * i + j]; });
   const Matrix identity = matrix_of([](int i, int j) { return int{i == j}; });
   CHECK(is_near(times(probe<Inverse>(N), system), identity, 1e-3f));
-  CHECK(is_near(times(probe<WideInverse>(N), system), identity, 3e-5f));
+  CHECK(is_near(times(probe<WideInverse<false>>(N), system), identity, 3e-5f));
+  CHECK(is_near(times(probe<WideInverse<true>>(N), system), identity, 3e-5f));
 }
 
 TEST_CASE("in two terms of bf16, the inverse may pass the range of fp16") {
   const Matrix doubling =
       matrix_of([](int i, int j) { return j < i ? std::exp2(i - j - 1) : int{i == j}; });
-  CHECK(is_near(probe<WideInverse>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
+  CHECK(is_near(probe<WideInverse<true>>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
 }
 
 TEST_CASE("a TileLoader moves a chunk's own rows and columns, and pads with zeros") {

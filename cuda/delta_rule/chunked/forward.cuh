@@ -78,8 +78,9 @@ struct Solver {
   const ForwardSweep& sweep;
   Memory& memory;
 
-  /// Writes T and P together. They share their decays, but take many registers. (D4)
-  CW_DEVICE void invert_and_score(int item) const {
+  /// Writes T, and with kScores P too. They then share their decays and their waits. (D4)
+  template <bool kScores = false>
+  CW_DEVICE void invert(int item) const {
     const auto& in = memory.stages[memory.input_pipeline.slot(item)];
     ForwardGates& gates = memory.gates_of(item);
     Accumulator A;
@@ -87,33 +88,23 @@ struct Solver {
 
     memory.input_pipeline.wait_full(item);
     multiply_rows(A, in.K, in.K);
-    multiply_rows(P, in.Q, in.K);
-    if (sweep.normalize) scale_outputs(item, gates);
-    const Pair beta = own_rows(gates.beta);
-    wait_for(A, P);
-    if (sweep.gated()) {
-      const Accumulator D = PairDecays(gates).D();
-      A = D * A;
-      P = D * P;
-    }
-    store_scores(item, lower(query_scales(item) * P));
-    store_inverse(item, -1.0f * beta * A, diagonal_for(item, A));
-  }
-
-  /// Writes T alone. (D4)
-  CW_DEVICE void invert(int item) const {
-    const auto& in = memory.stages[memory.input_pipeline.slot(item)];
-    ForwardGates& gates = memory.gates_of(item);
-    Accumulator A;
-
-    memory.input_pipeline.wait_full(item);
-    multiply_rows(A, in.K, in.K);
+    if constexpr (kScores) multiply_rows(P, in.Q, in.K);
     if (Memory::kOutputs && sweep.normalize) scale_outputs(item, gates);
-    const BlockDecays minus_beta_D(gates, gates.columns, -1.0f * own_rows(gates.beta));
-    wait_for(A);
-    const Pair diagonal = diagonal_for(item, A);
-    minus_beta_D.apply_to(A);
-    store_inverse(item, A, diagonal);
+    const BlockDecays D(gates, gates.columns);
+    const BlockDecays minus_beta_D = D.times(-1.0f * own_rows(gates.beta));
+    if constexpr (kScores) {
+      const BlockDecays scale_D = D.times(query_scales(item));
+      wait_for(A, P);
+      scale_D.apply_to(P);
+      const auto scores = addend<T>(P);
+      store_inverse(item, A, minus_beta_D);
+      store_scores(item, scores);
+    } else {
+      wait_for(A);
+      store_inverse(item, A, minus_beta_D);
+      fence_async();
+    }
+    memory.inverse_pipeline.fill(item);
   }
 
   /// Writes P alone. Whichever warpgroup has the time may do this. (D4)
@@ -123,26 +114,25 @@ struct Solver {
     Accumulator P;
     memory.input_pipeline.wait_full(item);
     multiply_rows(P, in.Q, in.K);
-    const BlockDecays scale_D(gates, gates.columns, query_scales(item));
+    const BlockDecays scale_D = BlockDecays(gates, gates.columns).times(query_scales(item));
     wait_for(P);
     scale_D.apply_to(P);
-    store_scores(item, P);
+    store_scores(item, addend<T>(P));
   }
 
-  /// If the block has finishers, only the first half of the inversion is done here.
-  CW_DEVICE void store_inverse(int item, const Accumulator& N, Pair diagonal) const {
-    auto& inverse = memory.factors[memory.inverse_pipeline.slot(item)].inverse;
+  /// It overwrites A, which is K K'.
+  CW_DEVICE void store_inverse(int item, Accumulator& A, const BlockDecays& minus_beta_D) const {
+    const BlockSum own = diagonal_block(A);
+    unrolled<3>([&](int j) { minus_beta_D.apply_left_of_diagonal(A, j); });
+    const BlockSum own_inverse =
+        invert_block(minus_beta_D.applied_on_diagonal(own), diagonal_for(item, own));
     memory.inverse_pipeline.wait_free(item);
-    if constexpr (Memory::kHasFinishers) {
-      start_inverse(inverse, N, diagonal);
-    } else {
-      invert_lower(inverse, N, diagonal);
-    }
+    auto& inverse = memory.factors[memory.inverse_pipeline.slot(item)].inverse;
+    complete_inverse</*kCrowded=*/true>(inverse, A, own_inverse);
   }
 
-  CW_DEVICE void store_scores(int item, const Accumulator& P) const {
+  CW_DEVICE void store_scores(int item, const RowsInUnits<T>& scores) const {
     const int slot = memory.inverse_pipeline.slot(item);
-    const auto scores = addend<T>(P);
     memory.score_pipeline.wait_free(item);
     store(memory.factors[slot].P, scores.rounded);
     scores.store_units(memory.units.P[slot]);
@@ -158,7 +148,7 @@ struct Solver {
   /// The diagonal of the matrix that T inverts. It is 1, but for the error in a key's squared
   /// length from rounding it after its norm. Putting that error here takes it out of beta k'k,
   /// where it could carry a step past 2 and make it expand. The exact k'k is 1 - epsilon r^2. (D15)
-  CW_DEVICE Pair diagonal_for(int item, const Accumulator& A) const {
+  CW_DEVICE Pair diagonal_for(int item, const BlockSum& A) const {
     if (!sweep.normalize) return {1, 1};
     const Pair r = own_rows(memory.norms(item).k);
     return diagonal_of(A) + kNormEpsilon * r * r;
@@ -179,6 +169,9 @@ struct Carrier {
 
   /// O is stored while the state is updated, unless there are too few registers for both.
   static constexpr bool kOutputFirst = kNeedsUnits<T> || kKeyTiles == 4;
+
+  /// For the same reason, a number for each token is not always loaded ahead.
+  using Columns = std::conditional_t<kHopper && !kOutputFirst, ColumnFactors, const Vector&>;
 
   const ForwardSweep& sweep;
   const Work& work;
@@ -207,10 +200,13 @@ struct Carrier {
 
     meanwhile();
     memory.inverse_pipeline.wait_full(item);
+    const Columns scale_y(gates.scale_y);
+    const float y_last = gates.y_last();
     multiply(U, beta_R.rounded, transposed(factors.inverse[0]));  // (D5)
     multiply_add(U, beta_R.rounded, transposed(factors.inverse[1]));
-    if constexpr (Memory::kOutputs) O = O * gates.scale_y;
-    if (sweep.gated()) decay_state(gates);
+    if constexpr (Memory::kOutputs) O = O * scale_y;
+    const Columns f(gates.f);
+    if (sweep.gated()) unrolled<kKeyTiles>([&](int p) { S[p] = y_last * S[p]; });
     wait_for(U);
     U = beta_R.units * U;
     memory.inverse_pipeline.release(item);
@@ -221,7 +217,7 @@ struct Carrier {
       memory.score_pipeline.wait_full(item);
       add_scored(O, rounded_U.rounded, factors.P, memory.units.P[slot], rounded_U.units);  // (D6)
     }
-    if (sweep.gated()) U = U * gates.f;
+    if (sweep.gated()) U = U * f;
     if constexpr (Memory::kOutputs && kOutputFirst) write_output(in.V[tile], O);
     start_update(U, in.K);  // (D7)
     if constexpr (Memory::kOutputs && !kOutputFirst) write_output(in.V[tile], O);
@@ -279,12 +275,6 @@ struct Carrier {
     }
     KS = unit * KS;
     if constexpr (Memory::kOutputs) QS = unit * QS;
-  }
-
-  CW_DEVICE void decay_state(const Gates& gates) {
-    const float y_last = gates.y_last();
-#pragma unroll
-    for (int p = 0; p < kKeyTiles; ++p) S[p] = y_last * S[p];
   }
 
   CW_DEVICE static void write_output(SharedTile<T>& place, Accumulator& O) {

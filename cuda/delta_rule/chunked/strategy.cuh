@@ -8,15 +8,15 @@
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 
-inline constexpr Latency kForward{1.8f, 3.6f, 3.7f};
-inline constexpr Latency kStatesOnly{1.6f, 2.7f, 2.9f};
+inline constexpr Latency kForward{1.8f, 3.2f, 3.4f};
+inline constexpr Latency kStatesOnly{1.6f, 2.6f, 2.8f};
 inline constexpr Latency kBackward{5.6f, 8.2f, 11.8f};
 inline constexpr Latency kBackwardSummary{2.4f, 3.3f, 5.0f};
 
 /// On Hopper, a block with 128 rows may hold one tile of columns in place of two. It then has a
 /// second solver, and is faster, but a head takes two SMs.
 inline constexpr BlockShape kNarrow{2, 1};
-inline constexpr float kNarrowForward = 2.45f;
+inline constexpr float kNarrowForward = 2.2f;
 
 /// The blocks of each head, at the full width.
 inline int slices_of(const Call& call) {

@@ -1,5 +1,7 @@
 // The forward pass's roles side by side: the solver works ahead of the carriers, and the producer
-// ahead of both. Where there is only one solver, finishers stand between it and the carriers.
+// ahead of both.
+#define CW_HOLD_THREAD_INDEX
+
 #include "cuda/delta_rule/hopper/forward_memory.cuh"
 #include "cuda/sweep/hopper/block.cuh"
 #include "cuda/sweep/stops.cuh"
@@ -22,9 +24,7 @@ struct ProducerWarps : BlockAtWork<ForwardSweep, Memory> {
 
   CW_DEVICE void run() const {
     const int warp = warp_role();
-    if constexpr (Memory::kHasFinishers) {
-      warp == kCopyWarp ? copy_with_gates() : finish_inverses();
-    } else if (warp == kCopyWarp) {
+    if (warp == kCopyWarp) {
       if (!elect_one()) return;
       for (int chunk = 0; chunk < steps(); ++chunk) {
         memory.input_pipeline.wait_free(item(chunk));
@@ -60,43 +60,8 @@ struct ProducerWarps : BlockAtWork<ForwardSweep, Memory> {
          chunk += Memory::kGateWarps) {
       const GateInputs inputs = read_gates(sweep, work, chunk);
       memory.input_pipeline.wait_free(item(chunk));
-      publish_gates(inputs, chunk);
-    }
-  }
-
-  CW_DEVICE void publish_gates(const GateInputs& inputs, int chunk) const {
-    write_gates(memory.gates_of(item(chunk)), inputs, sweep.scale);
-    memory.input_pipeline.fill(item(chunk));
-  }
-
-  /// copy() and prepare_gates() by one warp. The gates load while it waits for a free stage.
-  CW_DEVICE void copy_with_gates() const {
-    for (int chunk = 0; chunk < steps(); ++chunk) {
-      const GatesInFlight gates = GatesInFlight::from(sweep, work, chunk);
-      memory.input_pipeline.wait_free(item(chunk));
-      if (elect_one()) copy(chunk);
-      publish_gates(gates.wait(sweep, work, chunk), chunk);
-    }
-  }
-
-  /// The second half of each chunk's inverse, which the solver has started.
-  CW_DEVICE void finish_inverses() const {
-    const auto sync = [] { sync_threads(kSpareBarrier, Memory::kFinishers); };
-    const int end = item(steps());
-    for (int item = first_item; item < end; ++item) {
-      auto& inverse = memory.factors[memory.inverse_pipeline.slot(item)].inverse;
-      memory.finisher_pipeline.wait_full(item);
-      finish_inverse(inverse, sync);  // (D4)
-      fence_async();
-      if (sweep.keeps_inverses(work)) {
-        sync();  // T is complete.
-        if (warp_role() == 1 && elect_one()) {
-          store_bytes(sweep.checkpoints.factors(work, item - first_item), inverse, sizeof inverse);
-          commit_stores();
-          wait_for_stores();
-        }
-      }
-      memory.inverse_pipeline.fill(item);
+      write_gates(memory.gates_of(item(chunk)), inputs, sweep.scale);
+      memory.input_pipeline.fill(item(chunk));
     }
   }
 };
@@ -114,11 +79,9 @@ struct Block : BlockAtWork<ForwardSweep, Memory> {
   CW_DEVICE static void set_up(const ForwardSweep& sweep, Memory& memory) {
     if (thread_index() != 0) return;
     constexpr int kCarrierThreads = Memory::kCarriers * kGroup;
-    constexpr int kInverters = Memory::kHasFinishers ? Memory::kFinishers : kGroup;
     memory.input_pipeline.init(sweep.normalize ? Memory::kNormalizers : 0, kCarrierThreads);
-    memory.inverse_pipeline.init(kInverters, kCarrierThreads);
+    memory.inverse_pipeline.init(/*producers=*/kGroup, kCarrierThreads);
     memory.score_pipeline.init(/*producers=*/kGroup, kCarrierThreads);
-    memory.finisher_pipeline.init(/*producers=*/kGroup, /*consumers=*/1);
   }
 
   CW_DEVICE void play(Carriers /*role*/, int tile) const {
@@ -165,15 +128,9 @@ struct Block : BlockAtWork<ForwardSweep, Memory> {
     for (int item = first_item + first_turn(index, Memory::kSolvers, first_item); item < end;
          item += Memory::kSolvers) {
       if constexpr (!Memory::kCarriersNormalize) normalize(item, /*keys=*/true, /*queries=*/true);
-      if (!Memory::kHasFinishers && sweep.checkpoints.data) wait_for_own_rows();
-      if constexpr (Memory::kOutputs && !Memory::kCarriersScore) {
-        solver.invert_and_score(item);
-      } else {
-        solver.invert(item);
-      }
-      fence_async();
-      (Memory::kHasFinishers ? memory.finisher_pipeline : memory.inverse_pipeline).fill(item);
-      if (!Memory::kHasFinishers && sweep.keeps_inverses(work)) {
+      if (sweep.checkpoints.data) wait_for_own_rows();
+      solver.template invert</*kScores=*/Memory::kOutputs && !Memory::kCarriersScore>(item);
+      if (sweep.keeps_inverses(work)) {
         keep_own_rows(sweep.checkpoints.factors(work, item - first_item),
                       memory.factors[memory.inverse_pipeline.slot(item)].inverse, 2);
       }

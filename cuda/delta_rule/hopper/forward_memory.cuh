@@ -23,8 +23,8 @@ constexpr ForwardBudget forward_budget(BlockShape block, bool outputs) {
   if (block.key_tiles == 1) return {168, 136, 6, 4, 1};
   if (block.key_tiles == 4) return {256, 112, 2, 2, outputs ? 2 : 4};
   if (block.value_tiles == 1) return {192, 136, 4, 2, 1};
-  if (outputs) return {192, 72, 3, 2, 1};
-  return {160, 96, 4, 3, 2};
+  if (outputs) return {192, 96, 3, 2, 1};
+  return {168, 128, 4, 3, 2};
 }
 
 template <class Element, int kKeys, int kValues, bool kWithOutputs>
@@ -40,13 +40,8 @@ struct ForwardMemory {
   static constexpr int kCarriers = kValueTiles;
   static constexpr int kSolvers = 3 - kCarriers;
 
-  /// A lone solver would hold up the rest. So it only starts each inverse, and three of the
-  /// producer's warps finish it.
-  static constexpr bool kHasFinishers = kSolvers == 1;
-  static constexpr int kFinishers = 3 * kWarp;
-
-  /// Nor has a lone solver the time or the registers for P, so the two carriers take turns at it.
-  static constexpr bool kCarriersScore = kOutputs && kHasFinishers;
+  /// A lone solver has no time for P, so the two carriers take turns at it.
+  static constexpr bool kCarriersScore = kOutputs && kSolvers == 1;
 
   /// Whichever role there are two of has the time to normalize. The producer would be too slow.
   static constexpr bool kCarriersNormalize = kCarriers == 2;
@@ -75,7 +70,6 @@ struct ForwardMemory {
   ForwardUnits<T, kFactorSlots, kCarriers, kOutputs> units;
   InputPipeline<kStages> input_pipeline;
   Pipeline<kFactorSlots> inverse_pipeline, score_pipeline;
-  Pipeline<kFactorSlots> finisher_pipeline;  ///< Its items are free when `inverse_pipeline`'s are.
   Scheduler::Shared schedule;
 
   CW_DEVICE ForwardGates& gates_of(int item) { return gates[input_pipeline.slot(item)]; }

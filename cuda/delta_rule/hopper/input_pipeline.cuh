@@ -5,8 +5,6 @@
 //     warp 0       one lane starts every load and store
 //     warp 1       turns beta and g into Gates
 //     warps 2, 3   forwards, take turns with warp 1; backwards, may normalize q and k
-//
-// In a forward kernel with finishers, warps 1 to 3 are those, and warp 0 makes the Gates too.
 #pragma once
 
 #include "cuda/delta_rule/chunked/gates.cuh"

@@ -15,7 +15,6 @@ struct Memory {
   static constexpr int kKeyTiles = kKeys;
   static constexpr int kValueTiles = 1;
   static constexpr bool kOutputs = kWithOutputs;
-  static constexpr bool kHasFinishers = false;
   static constexpr int kStages = kKeyTiles == 4 ? 1 : 2;
   static constexpr bool kScoresLate =
       kKeyTiles == 2;  ///< Two stages leave room for T or P, not both.
@@ -62,11 +61,7 @@ struct Block : BlockAtWork<ForwardSweep, Memory> {
       if constexpr (Memory::kOutputs) find_inverse_norms(memory.inverse_norms.q, in.Q);
       normalize_at_once(memory.inverse_norms.k, in.K);
     });
-    if constexpr (Memory::kOutputs && !Memory::kScoresLate) {
-      solver.invert_and_score(chunk);
-    } else {
-      solver.invert(chunk);
-    }
+    solver.template invert</*kScores=*/Memory::kOutputs && !Memory::kScoresLate>(chunk);
     if (sweep.keeps_inverses(work)) {
       const StateKeeper keeper{kept.factors(work, chunk)};
       unrolled<2>([&](int t) { keeper.take(t, load(memory.factors[0].inverse[t])); });

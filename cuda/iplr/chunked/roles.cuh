@@ -243,7 +243,7 @@ struct Solver {
     Inverse<T>& place = memory.inverse(step);
     const bool backwards = sweep.direction.backwards();
     const Accumulator N = row_products(backwards ? in.B : in.A, backwards ? in.A : in.B);
-    invert_lower(place.scratch, N);
+    invert_lower</*kCrowded=*/true>(place.scratch, N);
     if (!kNeedsUnits<T> && !backwards) return;
     Accumulator inverse = sum_terms(place.scratch);
     inverse = per(units_at(step).inverse.choose(inverse)) * inverse;

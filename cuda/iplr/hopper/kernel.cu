@@ -1,4 +1,6 @@
 // IPLR's roles side by side, and how they divide an SM's threads, registers and shared memory.
+#define CW_HOLD_THREAD_INDEX
+
 #include "cuda/iplr/chunked/roles.cuh"
 #include "cuda/sweep/hopper/block.cuh"
 #include "cuda/sweep/stops.cuh"

@@ -50,7 +50,7 @@ struct FinishTile : TileKernel {
   struct Shared {
     Tile W[kWidth], a[kWidth];
     Tile vectors[kKeepsKeys ? 2 : 1][kWidth];
-    Tile Ti, Tj, Yt;  ///< Inverting Ti uses Tj as scratch, and inverting Tj uses Yt.
+    Tile Ti, Tj, Yt;
     Tile dA[1];
     SharedTile<T> f, h;
     Vector beta, key_units;
@@ -139,9 +139,8 @@ struct FinishTile : TileKernel {
   /// Finds Ti and Tj. Their errors stay within this tile, so one 16-bit term is enough for each.
   CW_DEVICE void invert(Shared& shared, const TileCoord& coord) const {
     const auto [N, diagonal] = read_steps(shared.W, shared.beta, coord);
-    const auto with_next = [](Tile& tile) -> auto& { return reinterpret_cast<Tile(&)[2]>(tile); };
-    invert_lower</*kTerms=*/1>(with_next(shared.Ti), shared.beta * N, diagonal);
-    invert_lower</*kTerms=*/1>(with_next(shared.Tj), N * shared.beta, diagonal);
+    invert_lower(alone(shared.Ti), shared.beta * N, diagonal);
+    invert_lower(alone(shared.Tj), N * shared.beta, diagonal);
   }
 
   /// dA, the gradient of the tile's own logits, scaled to multiply the normalized keys.

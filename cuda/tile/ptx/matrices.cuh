@@ -145,6 +145,74 @@ CW_DEVICE void start_product(Accumulator& sum, bool add, const SharedTile<T>& le
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
+// A narrower wgmma. Its operands are the accumulator, whether to add to it, and the two factors.
+#define CW_BLOCK(as, x) CW_FOUR(as, x, 0), CW_FOUR(as, x, 4)
+#define CW_NARROW_OF(type, n, sum, adds, factors, ...)                                             \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, " adds                                          \
+               ", 0;\n"                                                                            \
+               "wgmma.mma_async.sync.aligned.m64n" n "k16.f32." type "." type " {" sum             \
+               "}, " factors ", add, 1, 1, 1; }"                                                   \
+               : __VA_ARGS__                                                                       \
+               : "r"(int{add}), "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right) \
+               : "memory")
+#define CW_NARROW(...)                     \
+  if constexpr (std::is_same_v<T, bf16>) { \
+    CW_NARROW_OF("bf16", __VA_ARGS__);     \
+  } else {                                 \
+    CW_NARROW_OF("f16", __VA_ARGS__);      \
+  }
+
+template <class T, int kCount>
+CW_DEVICE void narrow_product(BlockSum* sums, bool add, const std::uint32_t* left,
+                              std::uint64_t right) {
+  if constexpr (kCount == 1) {
+    CW_NARROW("16", "%0,%1,%2,%3,%4,%5,%6,%7", "%8", "{%9,%10,%11,%12}, %13",
+              CW_BLOCK("+f", sums[0].x))
+  } else if constexpr (kCount == 2) {
+    CW_NARROW("32", "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15", "%16",
+              "{%17,%18,%19,%20}, %21", CW_BLOCK("+f", sums[0].x), CW_BLOCK("+f", sums[1].x))
+  } else {
+    CW_NARROW(
+        "48",
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23",
+        "%24", "{%25,%26,%27,%28}, %29", CW_BLOCK("+f", sums[0].x), CW_BLOCK("+f", sums[1].x),
+        CW_BLOCK("+f", sums[2].x))
+  }
+}
+
+CW_DEVICE void pin(BlockSum& block) { asm volatile("" : CW_BLOCK("+f", block.x)::"memory"); }
+
+/// Starts the product of each warp's own block with kCount blocks of `right`, from block (i, j) on.
+/// Both factors are sums of terms, and product p is that of terms p / 2 and p % 2. It cannot add to
+/// an earlier sum: ptxas serializes all of a kernel's products if two widths share registers.
+template <int kProducts, int kCount, class T, int kTerms>
+CW_DEVICE void start_block_products(BlockSum (&sums)[kCount],
+                                    const std::uint32_t (&left)[kTerms][4],
+                                    const SharedTile<T> (&right)[kTerms], int i, int j) {
+  constexpr int kBlockWidth = 2;  // In units of 16 bytes.
+  std::uint32_t pairs[kTerms][4];
+#pragma unroll
+  for (int e = 0; e < 4 * kTerms; ++e) {
+    pairs[e / 4][e % 4] = left[e / 4][e % 4];
+    asm volatile("" : "+r"(pairs[e / 4][e % 4]));
+  }
+#pragma unroll
+  for (int n = 0; n < kCount; ++n) {
+    sums[n] = {};
+    pin(sums[n]);
+  }
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+  for (int p = 0; p < kProducts; ++p) {
+    narrow_product<T, kCount>(sums, /*add=*/p > 0, pairs[p / 2],
+                              describe</*kRows=*/true>(&right[p % 2], i) + kBlockWidth * j);
+  }
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+#undef CW_NARROW
+#undef CW_NARROW_OF
+#undef CW_BLOCK
 #undef CW_WGMMA
 #undef CW_WGMMA_OF
 #undef CW_TILE

@@ -10,7 +10,22 @@
 
 namespace chunkwise::tile {
 
-CW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+/// To save a register, ptxas reads threadIdx anew wherever it is needed, and beside wgmma each read
+/// takes over 100 cycles. A source that defines CW_HOLD_THREAD_INDEX hides where the number came
+/// from, so that it stays in a register. That gains the forward sweeps 4%, and slows others.
+CW_DEVICE int thread_index() {
+#ifdef CW_HOLD_THREAD_INDEX
+  unsigned index = 0;
+  asm("{ .reg .f32 x; .reg .u32 tid; mov.u32 tid, %%tid.x;\n"
+      "cvt.rn.f32.u32 x, tid; cvt.rzi.u32.f32 %0, x; }"
+      : "=r"(index));
+  __builtin_assume(index < 1024);
+  return static_cast<int>(index);
+#else
+  return static_cast<int>(threadIdx.x);
+#endif
+}
+
 CW_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 CW_DEVICE int block_count() { return static_cast<int>(gridDim.x); }
 

@@ -118,8 +118,7 @@ function simulate(settings, chunks) {
   const lengths = pipeline.lengthsOf(settings);
   const steps = range(chunks).map(() => ({}));
   const inputs = barrierPipeline(settings.stages, 1);
-  const factors = barrierPipeline(settings.slots, 2);
-  const started = barrierPipeline(settings.slots, 1);
+  const factors = barrierPipeline(settings.slots, 1);
   let now = 0;
   const work = (step, c) => {
     const { end } = (steps[c][step] = { start: now, end: now + lengths[step] });
@@ -136,13 +135,7 @@ function simulate(settings, chunks) {
       yield inputs.isFull(c);
       yield factors.isFree(c);
       yield work("invert", c);
-      started.fill(c);
       yield work("score", c);
-      factors.fill(c);
-    },
-    function* finishers(c) {
-      yield started.isFull(c);
-      yield work("finish", c);
       factors.fill(c);
     },
     function* carriers(c) {

@@ -6,7 +6,6 @@
   const LANES = [
     ["loads", ["load"]],
     ["solver", ["invert", "score"]],
-    ["finishers", ["finish"]],
     ["carriers", ["read", "update"]],
     ["stores", ["store"]],
   ];
@@ -14,15 +13,7 @@
 
   function lengthsOf({ load, solver, carriers }) {
     const [invert, read] = [Math.ceil((2 * solver) / 3), Math.floor(carriers / 3)];
-    return {
-      load,
-      invert,
-      score: solver - invert,
-      finish: 3,
-      read,
-      update: carriers - read,
-      store: 1,
-    };
+    return { load, invert, score: solver - invert, read, update: carriers - read, store: 1 };
   }
 
   // For each chunk, each step's start and end. A step starts when all that it needs has ended.
@@ -40,9 +31,8 @@
       run("load", end(c - 1, "load"), end(c - stages, "store")); // V overwrites the stage's last O.
       run("invert", end(c - 1, "score"), end(c, "load"), end(c - slots, "update"));
       run("score", end(c, "invert"));
-      run("finish", end(c - 1, "finish"), end(c, "invert"));
       run("read", end(c - 1, "update"), end(c, "load"));
-      run("update", end(c, "read"), end(c, "score"), end(c, "finish"));
+      run("update", end(c, "read"), end(c, "score"));
       run("store", end(c, "update"));
     }
     return steps;
@@ -76,22 +66,17 @@
     );
     const key = [
       "A bar shows its chunk, and white is waiting.",
-      "The solver starts T (dark), then makes P (pale).",
+      "The solver makes T (dark), then P (pale).",
       "Carriers read the state (dark), then update it (pale).",
-    ].map((words, i) => text(4, TOP + 5 * ROW + 8 + 17 * i, words, { anchor: "start", size: 12 }));
+    ].map((words, i) => text(4, TOP + 4 * ROW + 8 + 17 * i, words, { anchor: "start", size: 12 }));
     const time = text(LEFT - 14, 12, "time", { anchor: "end", size: 12 });
-    return [{ width, height: TOP + 5 * ROW + 52, shapes: [time, ticks, lanes, key] }];
+    return [{ width, height: TOP + 4 * ROW + 52, shapes: [time, ticks, lanes, key] }];
   }
 
   function caption(settings) {
     const { load, solver, carriers, stages, slots } = settings;
     const time = period(settings);
-    const busy = Object.entries({
-      loads: load,
-      solver,
-      finishers: lengthsOf(settings).finish,
-      carriers,
-    })
+    const busy = Object.entries({ loads: load, solver, carriers })
       .filter(([, length]) => length === time)
       .map(([name]) => `the ${name}`);
     const helps = (more) => period({ ...settings, ...more }) < time;

@@ -11,7 +11,7 @@ namespace chunkwise::host_double {
 
 /// One lane's view of a product of tiles.
 struct ProductPart {
-  tile::Accumulator* sum;
+  void* sum;  ///< An Accumulator, or BlockSums.
   bool add;
   tile::Pair (*unpack)(std::uint32_t);
   const std::uint32_t* left_pairs;  ///< If the left factor is in registers.
@@ -20,6 +20,8 @@ struct ProductPart {
   const void* right_tile;
   bool transpose_right;
   int depth;
+  /// The part of the right factor that counts.
+  int first_row = 0, first_column = 0, columns = tile::kTile;
 };
 
 void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_t* right,
@@ -52,6 +54,7 @@ void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_
 }
 
 inline void pin(Accumulator& /*tile*/) {}
+inline void pin(BlockSum& /*block*/) {}
 
 template <int kSteps, bool kTransposeRight, class T>
 void start_product(Accumulator& sum, bool add, Operand<T> left, const SharedTile<T>& right) {
@@ -64,6 +67,15 @@ void start_product(Accumulator& sum, bool add, const SharedTile<T>& left,
                    const SharedTile<T>& right) {
   host_double::start_product(
       {&sum, add, unpack<T>, nullptr, &left, kTransposeLeft, &right, kTransposeRight, 16 * kSteps});
+}
+
+template <int kProducts, int kCount, class T, int kTerms>
+void start_block_products(BlockSum (&sums)[kCount], const std::uint32_t (&left)[kTerms][4],
+                          const SharedTile<T> (&right)[kTerms], int i, int j) {
+  for (int p = 0; p < kProducts; ++p) {
+    host_double::start_product({sums, p > 0, unpack<T>, left[p / 2], nullptr, false, &right[p % 2],
+                                false, 16, 16 * i, 16 * j, 16 * kCount});
+  }
 }
 
 template <int kRunning>

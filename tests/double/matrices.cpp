@@ -200,6 +200,30 @@ const std::array<float, 1 << 16> kFloat16Values = [] {
   return values;
 }();
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the sum is written through `own`.
+void warp_multiply_add_tf32(float* sum, Pair upper, Pair lower, Pair right) {
+  const auto cut = [](Pair pair) {
+    constexpr std::uint32_t kKept = ~0U << 13U;
+    return Pair{float_from_bits(bits_of(pair.first) & kKept),
+                float_from_bits(bits_of(pair.second) & kKept)};
+  };
+  struct Part {
+    float* sum;
+    Pair left[2], right;
+  } own{sum, {cut(upper), cut(lower)}, cut(right)};
+  in_warp("mma", own, [](const Lanes<Part>& lanes) {
+    for (int l = 0; l < kWarp; ++l) {
+      for (int i = 0; i < 4; ++i) {
+        for (int c = 0; c < 4; ++c) {
+          const Pair a = lanes[l / 4 * 4 + c]->left[i / 2];
+          const Pair b = lanes[4 * column_of(l, i) + c]->right;
+          lanes[l]->sum[i] += a.first * b.first + a.second * b.second;
+        }
+      }
+    }
+  });
+}
+
 std::uint32_t transpose_matrix(std::uint32_t pair) {
   in_warp("movmatrix", pair, [](const auto& lanes) {
     Small matrix;

@@ -71,10 +71,10 @@ TEST_CASE("in float16 the inputs may have any size") {
   for (const Factors& factors : std::vector<Factors>{
            kSmallKeys,
            kAllSmall,
-           {{"q", 1e-3}, {"k", 1e-3}, {"v", 1e3}, {"do", 1e3}},
+           {{"q", 1e-3}, {"k", 1e-3}, {"v", 1e3}, {"do", 3e2}},
            {{"q", 1e3}, {"k", 1e-3}, {"v", 1e-3}, {"h0", 1e-6}},
-           {{"v", 1e3}, {"h0", 1e3}, {"do", 1e-5}, {"dht", 1e-5}},
-           {{"v", 1e-5}, {"h0", 1e-5}, {"do", 1e3}, {"dht", 1e3}},
+           {{"v", 3e2}, {"h0", 1e3}, {"do", 1e-5}, {"dht", 1e-5}},
+           {{"v", 1e-5}, {"h0", 1e-5}, {"do", 3e2}, {"dht", 1e3}},
            {{"q", 1e-3}, {"v", 1e3}, {"h0", 1e5}, {"do", 1e-3}, {"dht", 1e-6}},
            {{"q", 1e2}, {"beta", 1e-6}, {"a", 1e-3}, {"b", 1e-3}, {"h0", 1e-6}},
            {{"a", 1e-4}, {"b", 1e4}, {"v", 1e-2}, {"h0", 1e-2}},

@@ -163,9 +163,24 @@ TEST_CASE("so it does with a decay for each channel") {
       check_heads(s, {.normalize = has_norm}, {"o", "dq", "dk", "dv"});
       if (platform().is_slow) continue;
       check_heads(s, {.period = 2}, {"o", "dq", "dk", "dv"});
-      if (!has_norm) continue;  // With any decay, so strong a step makes DPLR itself diverge.
-      check_heads(s, {.K = 128, .normalize = true, .gate = Gate::faint}, {"o", "dq", "dk", "dv"});
-      check_heads(s, {.whole_token = true}, {"o"});
+      if (has_norm) check_heads(s, {.whole_token = true}, {"o"});
+    }
+  }
+}
+
+// With any decay, so strong a step makes DPLR itself diverge.
+TEST_CASE("so it does with a decay that is less than a rounding") {
+  Run run{.K = small_or_large(64, 128),
+          .normalize = true,
+          .gate = Gate::faint,
+          .T = small_or_large(2048, 8192),
+          .heads = small_or_large(1, 16)};
+  for (const char* op : {"kda", "gdn2"}) {
+    for (const Subject& s : chunked(op)) {
+      for (const std::int64_t period : {1, 4}) {
+        run.period = period;
+        if (period == 1 || !platform().is_slow) check_heads(s, run, {"o", "dq", "dk", "dv"});
+      }
     }
   }
 }

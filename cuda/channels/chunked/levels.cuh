@@ -8,7 +8,14 @@
 // shared memory: only the decays move, by shuffles. Then each run's writers go to the later warps,
 // whose readers decay back over one run after another. What is left at the end are the operands
 // that the state needs.
+//
+// bfloat16 would round a faint decay over a few tokens away, in every channel alike. If keys repeat
+// with beta near 2, that lets the state grow. So there levels 1 to 8 take TF32, which has 11 bits
+// and needs no conversion.
 #pragma once
+
+#include <cstdint>
+#include <type_traits>
 
 #include "cuda/channels/chunked/operands.cuh"
 #include "cuda/tile/blocks.cuh"
@@ -129,6 +136,20 @@ class Levels {
     return words;
   }
 
+  /// float16 has TF32's bits already, and half as many instructions.
+  static constexpr bool kTakesTf32 = std::is_same_v<T, bf16>;
+
+  /// Calls f() with the vectors as the products of levels 1 to 8 take them.
+  CW_DEVICE static void as_operands(const Vectors& x, const auto& f) {
+    if constexpr (kTakesTf32) {
+      f(x);
+    } else {
+      Operands operands;
+      unrolled<kVectors>([&](int i) { operands[i] = rounded(x[i]); });
+      f(operands);
+    }
+  }
+
   CW_DEVICE static Words rounded(const Slab& slab) {
     Words words;
     unrolled<kPairs>([&](int n) { words.pairs[n] = packed<T>(slab.pairs[n]); });
@@ -159,7 +180,10 @@ class Levels {
     Operands raw;
     unrolled<kVectors>([&](int i) {
       raw[i] = load(tiles[source_of(i)], first);
-      unrolled<kPairs>([&](int n) { x[i].pairs[n] = unpack<T>(raw[i].pairs[n]); });
+      unrolled<kPairs>([&](int n) {
+        const std::uint32_t word = raw[i].pairs[n];
+        x[i].pairs[n] = kTakesTf32 ? unpack_for_tf32(word) : unpack<T>(word);
+      });
     });
     add_where_rows_differ_by(0, raw);
     if constexpr (F::kIsDelta) {
@@ -193,8 +217,17 @@ class Levels {
     });
   }
 
+  CW_DEVICE static void add_halves(float (&sum)[4], const Vectors& x, int readers_half, int w,
+                                   int writers_half) {
+    unrolled<kPairs / 2>([&](int c) {
+      const Pair a = F::kSolves ? x[kA].pairs[2 * c + readers_half] : Pair{};
+      warp_multiply_add_tf32(sum, x[kQ].pairs[2 * c + readers_half], a,
+                             x[F::writer(w)].pairs[2 * c + writers_half]);
+    });
+  }
+
   /// A score belongs to the level of the highest bit in which its row and its column differ.
-  CW_DEVICE void add_where_rows_differ_by(int s, const Operands& x) {
+  CW_DEVICE void add_where_rows_differ_by(int s, const auto& x) {
     unrolled<2 * F::kWriters>([&](int i) {
       float level[4] = {};
       add_halves(level, x, i % 2, i / 2, i % 2);
@@ -219,25 +252,22 @@ class Levels {
 
   /// Level 1, 2 or 4. The other stretch of a token's pair is in the lanes 4 s away.
   CW_DEVICE void add_in_halves(Vectors& x, Slab& decays, int s) {
-    Operands operands;
-    unrolled<kVectors>([&](int i) { operands[i] = rounded(x[i]); });
-    add_where_rows_differ_by(s, operands);
+    as_operands(x, [&](const auto& operands) { add_where_rows_differ_by(s, operands); });
     const bool reads = (lane() & 4 * s) != 0;
     unrolled<kPairs>([&](int n) {
       Pair& own = decays.pairs[n];
       const Pair other{shuffle_xor(own.first, 4 * s), shuffle_xor(own.second, 4 * s)};
-      unrolled<kVectors>([&](int i) {
-        if (reads == (i < F::kReaders)) x[i].pairs[n] = x[i].pairs[n] * other;
-      });
+      unrolled<kVectors>(
+          [&](int i) { multiply_if(reads == (i < F::kReaders), x[i].pairs[n], other); });
       own = own * other;
     });
   }
 
   /// Level 8.
   CW_DEVICE void add_across_halves(Vectors& x, const Slab& decays) {
-    Operands operands;
-    unrolled<kVectors>([&](int i) { operands[i] = rounded(x[i]); });
-    unrolled<F::kWriters>([&](int w) { add_halves(across_halves_[w], operands, 1, w, 0); });
+    as_operands(x, [&](const auto& operands) {
+      unrolled<F::kWriters>([&](int w) { add_halves(across_halves_[w], operands, 1, w, 0); });
+    });
     unrolled<kVectors * kPairs>([&](int j) {
       const int i = j / kPairs;
       const int n = j % kPairs;

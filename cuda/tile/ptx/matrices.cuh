@@ -68,6 +68,18 @@ CW_DEVICE void warp_multiply_add(float* sum, const std::uint32_t* left,
 #undef CW_MMA
 }
 
+/// The same for a depth of 8, with factors in TF32: float32 whose last 13 bits are ignored. `upper`
+/// and `lower` are this lane's two columns of the left factor, in rows 0 to 7 and 8 to 15.
+CW_DEVICE void warp_multiply_add_tf32(float* sum, Pair upper, Pair lower, Pair right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(__float_as_uint(upper.first)), "r"(__float_as_uint(lower.first)),
+        "r"(__float_as_uint(upper.second)), "r"(__float_as_uint(lower.second)),
+        "r"(__float_as_uint(right.first)), "r"(__float_as_uint(right.second)));
+}
+
 /// How wgmma finds 16 rows or 16 columns of a SharedTile: their address, the 1024 bytes from one
 /// band of eight rows to the next, both in units of 16 bytes, and the swizzle mode.
 template <bool kRows>

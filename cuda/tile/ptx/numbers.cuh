@@ -45,6 +45,21 @@ CW_DEVICE std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std:
 CW_DEVICE float float_from_bits(std::uint32_t bits) { return __uint_as_float(bits); }
 CW_DEVICE std::uint32_t bits_of(float x) { return __float_as_uint(x); }
 
+/// unpack<bf16>(), plus half of TF32's last place. The tensor cores cut TF32 off, and with that
+/// half they round to the nearest.
+CW_DEVICE Pair unpack_for_tf32(std::uint32_t word) {
+  constexpr std::uint32_t kHalf = 1U << 12;
+  return {float_from_bits(__byte_perm(word, kHalf, 0x1054)),
+          float_from_bits(__byte_perm(word, kHalf, 0x3254))};
+}
+
+/// In place. Written in C++, it costs a copy of each number too.
+CW_DEVICE void multiply_if(bool is_wanted, Pair& x, Pair factors) {
+  asm("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p mul.f32 %0, %0, %2; @p mul.f32 %1, %1, %3; }"
+      : "+f"(x.first), "+f"(x.second)
+      : "f"(factors.first), "f"(factors.second), "r"(int{is_wanted}));
+}
+
 /// 2^x to about 22 bits, in one instruction. It is 0 below x = -126.
 CW_DEVICE float fast_exp2(float x) {
   float power = 0;

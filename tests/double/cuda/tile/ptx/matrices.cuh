@@ -53,6 +53,8 @@ void warp_multiply_add(float* sum, const std::uint32_t* left, const std::uint32_
   host_double::warp_multiply_add(sum, left, right, unpack<T>);
 }
 
+void warp_multiply_add_tf32(float* sum, Pair upper, Pair lower, Pair right);
+
 inline void pin(Accumulator& /*tile*/) {}
 inline void pin(BlockSum& /*block*/) {}
 

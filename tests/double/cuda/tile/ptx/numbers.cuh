@@ -42,6 +42,16 @@ inline std::uint32_t multiply_add_bf16(std::uint32_t a, std::uint32_t b, std::ui
 
 inline float float_from_bits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 inline std::uint32_t bits_of(float x) { return std::bit_cast<std::uint32_t>(x); }
+
+inline Pair unpack_for_tf32(std::uint32_t word) {
+  constexpr std::uint32_t kHalf = 1U << 12U;
+  return {float_from_bits(word << 16U | kHalf), float_from_bits((word & 0xffff0000U) | kHalf)};
+}
+
+inline void multiply_if(bool is_wanted, Pair& x, Pair factors) {
+  if (is_wanted) x = {x.first * factors.first, x.second * factors.second};
+}
+
 inline float fast_exp2(float x) { return x < -126 ? 0.0f : std::exp2(x); }
 inline float fast_log2(float x) { return std::log2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }

@@ -18,6 +18,7 @@ endif()
 
 include(cmake/Toolchain.cmake) # Also defines the option CHUNKWISE_CUDA.
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 # The library. Dependencies point one way: reference/ and cuda/ know core/, and not each other.
 add_subdirectory(core)

@@ -2,7 +2,9 @@
 # chunkwise_harness, and after it chunkwise_cuda and chunkwise_gpu, or the tests' doubles of both.
 file(GLOB sources CONFIGURE_DEPENDS callback/*.cpp cases/*.cpp conventions/*.cpp diagnosis/*.cpp
      files/*.cpp judge/*.cpp operators/*.cpp support/*.cpp)
-add_library(chunkwise_harness STATIC ${sources} gpu/gpu_case.cpp)
+list(FILTER sources EXCLUDE REGEX "/safetensors\\.cpp$") # It has flags of its own.
+chunkwise_batch(sources harness 8)
+add_library(chunkwise_harness STATIC ${sources} files/safetensors.cpp gpu/gpu_case.cpp)
 target_link_libraries(
   chunkwise_harness
   PUBLIC chunkwise_reference chunkwise_core Threads::Threads
@@ -30,6 +32,7 @@ target_link_libraries(chunkwise_gpu PUBLIC chunkwise_core)
 
 if(CHUNKWISE_PROGRAM)
   file(GLOB commands CONFIGURE_DEPENDS program/*.cpp)
+  chunkwise_batch(commands commands 1)
   add_executable(chunkwise_program ${commands})
   set_target_properties(chunkwise_program PROPERTIES OUTPUT_NAME chunkwise)
   target_compile_definitions(chunkwise_program PRIVATE CHUNKWISE_VERSION="${PROJECT_VERSION}")

@@ -4,7 +4,6 @@
 namespace chunkwise::kernels {
 namespace {
 
-using channels::Call;
 using channels::Rule;
 
 void take(Tokens& input, Tokens& gradient, const ConstView& given, const View& given_gradient) {
@@ -16,7 +15,7 @@ template <class Args>
 ChosenKernels choose(Rule rule, const Args& args, core::Pass pass, const cuda::Options& options) {
   const core::Shape shape = core::validate(args, pass, Device::cuda);
   const FormLimits limits{.not_parallel = "which no operator with a decay for each channel has"};
-  Call call{common_call(args, shape, options, limits), rule};
+  channels::Call call{common_call(args, shape, options, limits), rule};
   take(call.g, call.dg, args.g, args.dg);
   if constexpr (requires { args.a; }) take(call.a, call.da, args.a, args.da);
   if constexpr (requires { args.b; }) take(call.b, call.db, args.b, args.db);

@@ -10,16 +10,16 @@
 namespace chunkwise::harness {
 namespace {
 
-using Names = std::initializer_list<std::string>;
+using NameList = std::initializer_list<std::string>;
 
 /// Calls change(tensor) on each of the named tensors that the case has.
-void change_each(Case& c, Names names, const std::function<void(Tensor&)>& change) {
+void change_each(Case& c, NameList names, const std::function<void(Tensor&)>& change) {
   for (const std::string& name : names) {
     if (c.has(name)) change(c[name]);
   }
 }
 
-void drop(Case& c, Names names) {
+void drop(Case& c, NameList names) {
   for (const std::string& name : names) c.tensors.erase(name);
 }
 
@@ -60,7 +60,7 @@ void unpack(Case& c, double /*value*/) {
 }
 
 /// Replaces each element of a tensor of indices by f(its position, its value).
-void map_indices(Case& c, Names names, const std::function<double(double, double)>& f) {
+void map_indices(Case& c, NameList names, const std::function<double(double, double)>& f) {
   change_each(c, names, [&](Tensor& x) {
     for (std::int64_t i = 0; i < x.size(); ++i) x.set(i, f(static_cast<double>(i), x[i]));
   });
@@ -81,7 +81,7 @@ void start_from_zero(Case& c, double /*value*/) {
 }
 
 /// A `slot` of -1 is the last.
-void replace_negative(Case& c, Names names, double slot) {
+void replace_negative(Case& c, NameList names, double slot) {
   if (!c.has_pool()) return;
   if (slot < 0) slot += static_cast<double>(c["h0"].shape()[0]);
   map_indices(c, names, [=](double, double index) { return index < 0 ? slot : index; });
@@ -100,7 +100,7 @@ void ignore_write_indices(Case& c, double /*value*/) {
 // Where a kernel keeps things.
 
 /// The states keep their shape, while their memory is read the other way round.
-void transpose(Case& c, Names states, bool is_back) {
+void transpose(Case& c, NameList states, bool is_back) {
   const auto swap_extents = [](Tensor& state) {
     Shape shape = state.shape();
     std::swap(shape[2], shape[3]);

@@ -9,7 +9,7 @@
 namespace chunkwise::harness {
 namespace {
 
-constexpr std::int64_t kMostColumns = 80;
+constexpr std::int64_t kMostPlotColumns = 80;
 constexpr int kDecades = 5;
 constexpr std::string_view kIndent = "          ";  // As wide as a label on the left.
 
@@ -46,7 +46,7 @@ std::string axis(const Pixels& picture, std::int64_t chunk_size) {
 }  // namespace
 
 std::string plot(const Finding& finding, std::int64_t chunk_size) {
-  const Pixels picture(finding.map, kMostColumns, /*most_lines=*/1);
+  const Pixels picture(finding.map, kMostPlotColumns, /*most_lines=*/1);
   std::string text = concat("  error of ", finding.name, " against token, ", picture.positions_each,
                             " to a column ('#' wrong, '.' right, '!' not finite):\n");
   const int top = top_decade(picture);

@@ -19,7 +19,7 @@ constexpr std::int64_t kSampledTokens = 256;
 constexpr double kSlight = 0.1;
 
 /// Fewer numbers than this may be parallel by chance.
-constexpr std::int64_t kFewElements = 8;
+constexpr std::int64_t kTooFewToCompare = 8;
 
 /// The last head of the longest sequence. (The first token of the first head is in the same place
 /// in both layouts.)
@@ -43,7 +43,8 @@ double misfit(const Case& c) {
     const Tensor& result = sample[spec.name];
     const double error = truth.error_of(spec.name, result);
     const double cosine = dot(result, truth[spec.name]) / norm(result) / norm(truth[spec.name]);
-    const double sine = result.size() < kFewElements ? 1 : std::sqrt(std::abs(1 - cosine * cosine));
+    const double sine =
+        result.size() < kTooFewToCompare ? 1 : std::sqrt(std::abs(1 - cosine * cosine));
     sum += std::fmin(std::fmin(error, sine), 1);  // fmin passes over NaN.
   }
   return sum / static_cast<double>(results.size());

@@ -20,6 +20,10 @@ struct Table {
   constexpr T* at(std::int64_t head, std::int64_t entry) const {
     return data + (head * entries + entry) * size;
   }
+
+  constexpr std::size_t bytes(std::int64_t heads) const {
+    return heads * entries * size * sizeof(T);
+  }
 };
 
 /// Hands out consecutive parts of a buffer. With no buffer it only counts, so the code that lays a

@@ -23,9 +23,10 @@ struct Schedule {
     int blocks;  ///< How many may draw from it.
   };
 
-  Queue queues[4];       ///< By Phase.
-  unsigned counters[4];  ///< Of the pieces drawn. The last block to draw resets its counter.
-  int cut_sequences;     ///< In a split. Their first segments start the table.
+  Queue queues[4];  ///< By Phase.
+  /// Of the pieces drawn, for each WorkList::twin. The last block to draw resets its counter.
+  unsigned counters[4][2];
+  int cut_sequences;  ///< In a split. Their first segments start the table.
   bool relays;
 };
 

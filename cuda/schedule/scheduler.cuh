@@ -23,8 +23,9 @@ namespace chunkwise::kernels {
 /// The blocks of a launch, if so many fit an SM. With neither a plan nor pieces that overlap, a
 /// resident block would gain nothing, so each piece has its own.
 inline std::int64_t blocks_for(const WorkList& list, int blocks_per_sm, bool overlaps = false) {
-  if (!list.is_planned() && !overlaps) return list.size();
-  return std::min(list.size(), std::int64_t{blocks_per_sm} * current_gpu().sms);
+  const int sweeps = list.has_twin ? 2 : 1;
+  if (!list.is_planned() && !overlaps) return sweeps * list.size();
+  return sweeps * std::min(list.size(), divide_up(blocks_per_sm * current_gpu().sms, sweeps));
 }
 
 /// All threads of the block end one piece before any starts the next.
@@ -66,6 +67,13 @@ class SerialScheduler {
     sync_warp();
     sync();
     return work_.segment.exists();
+  }
+
+  /// A sync() for which the warpgroups may be at different places in the code. One thread must have
+  /// initialized `roles` for all of the block's.
+  CW_DEVICE static void meet(Shared& shared) {
+    arrive_and_wait(shared.roles);
+    sync_group();  // Without it, ptxas takes the warps to have diverged, which costs 5%.
   }
 
   CW_DEVICE const Work& work() const { return work_; }

@@ -35,6 +35,11 @@ struct WorkList {
   bool backward = false;         ///< Whether it goes from the last token to the first.
   bool has_early_phase = false;  ///< CostModel::sweeps_early.
   bool has_final_states = false;
+  /// Whether two sweeps share the launch. One has the even blocks and one the odd ones, so blocks
+  /// that read the same tensors run side by side, and meet in the L2 cache.
+  bool has_twin = false;
+
+  CW_DEVICE int twin() const { return block_index() & int{has_twin}; }
 
   constexpr bool summarizes() const { return phase == Phase::summaries; }
   constexpr bool is_planned() const { return planned.schedule != nullptr; }
@@ -47,20 +52,22 @@ struct WorkList {
   /// A block's next piece, or else one that does not exist. It has had `turn` before. One thread
   /// calls it. Without a plan, the blocks take the pieces in rotation.
   CW_DEVICE Work draw(int turn) const {
+    const int own_block = block_index() >> int{has_twin};
+    const int own_blocks = block_count() >> int{has_twin};
     if (!is_planned()) {
-      const std::int64_t own = block_index() + std::int64_t{turn} * block_count();
+      const std::int64_t own = own_block + std::int64_t{turn} * own_blocks;
       if (turn > 0 && own >= size()) return {};
       const auto index = static_cast<int>(own);
       return piece(Segment::whole(sequences, index / slices / heads), index);
     }
     const Schedule::Queue queue = planned.schedule->queues[static_cast<int>(phase)];
-    const int blocks = smaller(queue.blocks, block_count());
+    const int blocks = smaller(queue.blocks, own_blocks);
     const int pieces =
         ((has_final_states ? queue.end : queue.empties) - queue.begin) * heads * slices;
-    if (block_index() >= blocks || pieces == 0) return {};
+    if (own_block >= blocks || pieces == 0) return {};
     // Even the first piece comes from the counter. So whatever a piece waits for has been drawn by
     // a block that is running, however few blocks the GPU has room for.
-    unsigned* const counter = &planned.schedule->counters[static_cast<int>(phase)];
+    unsigned* const counter = &planned.schedule->counters[static_cast<int>(phase)][twin()];
     const std::int64_t ticket = count_round(counter, static_cast<unsigned>(pieces) + blocks);
     if (ticket >= pieces) return {};
     const auto index = static_cast<int>(ticket);

@@ -35,8 +35,7 @@ struct ChunkDecays {
 /// so it can overlap a product.
 class PairDecays {
  public:
-  CW_DEVICE explicit PairDecays(const ChunkDecays& decays, bool wanted = true) {
-    if (!wanted) return;
+  CW_DEVICE explicit PairDecays(const ChunkDecays& decays) {
     unrolled<2>([&](int h) { of_row_[h] = decays.G.at_row(2 * h); });
     unrolled<16>([&](int c) { of_column_[c] = decays.G.at_column(4 * (c / 2) + c % 2); });
   }

@@ -89,7 +89,7 @@ struct Ends {
 /// It owns the plan, and the states at the ends of the segments.
 class Driver {
  public:
-  /// For states of `rows` x `columns`. With `saved`, a split's links go there, for resume().
+  /// For states of `rows` x `columns`. With `saved`, the links go there, for resume().
   Driver(const CommonCall& call, const Strategy& strategy, Arena& workspace, std::int64_t rows,
          std::int64_t columns, Transition transition, Arena* saved = nullptr)
       : strategy_(strategy),
@@ -102,7 +102,7 @@ class Driver {
               .has_early_phase = strategy.model.sweeps_early},
         dtype_(call.q.dtype),
         transition_(transition),
-        links_are_kept_(saved != nullptr && strategy.may_split()),
+        links_are_kept_(saved != nullptr && strategy.slots() > 0),
         linked_(take_states(links_are_kept_ ? *saved : workspace, list_.slots, call.shape.HV, rows,
                             columns)) {
     if (transition == Transition::found) {
@@ -146,6 +146,30 @@ class Driver {
     launch_sweep(in_phase(Phase::again, sweep), stream);
   }
 
+  /// The same for two sweeps that read much the same tensors. If they can, they run as twins.
+  template <Launchable Sweep>
+  static void run_again(const Sweep& first, const Sweep& second, void* stream) {
+    if constexpr (requires { launch_sweeps(first, second, stream); }) {
+      if (first.block.key_tiles == second.block.key_tiles && first.slices == second.slices &&
+          2 * first.size() <= kMaxBlocks) {
+        return launch_sweeps(as_twin(first), as_twin(second), stream);
+      }
+    }
+    run_again(first, stream);
+    run_again(second, stream);
+  }
+
+  /// run() and then run_again(). If no sequence is cut, the second need not wait for the first.
+  template <Launchable Sweep>
+  void run_both(const Sweep& first, const Sweep& second, void* stream) const {
+    if (strategy_.slots() > 0) {
+      run(first, stream);
+      return run_again(second, stream);
+    }
+    plan(first, stream);
+    run_again(first, second, stream);
+  }
+
   /// For a sweep that carries the state of the forward pass: run_again() if that pass has kept its
   /// links, and otherwise run().
   template <Launchable Sweep>
@@ -155,9 +179,17 @@ class Driver {
     run_again(sweep, stream);
   }
 
- private:
+  /// All that run_again() needs before it, if the forward pass has kept its links.
   void plan(const CommonSweep& sweep, void* stream) const {
     launch_planner(list_.sequences, strategy_, sweep.backward, list_.planned, stream);
+  }
+
+ private:
+  template <class Sweep>
+  static Sweep as_twin(const Sweep& given) {
+    Sweep sweep = in_phase(Phase::again, given);
+    sweep.has_twin = true;
+    return sweep;
   }
 
   template <class Sweep>

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cuda/sweep/link.cuh"
+#include "cuda/tile/runtime.hpp"
 
 namespace chunkwise::kernels {
 
@@ -46,6 +47,10 @@ struct CommonSweep : WorkList {
   Transition transition;
   Decay decay{};
   int key_slices = 1;  ///< If more than 1, neighbouring slices divide the rows of the same columns.
+
+  Start start() const {
+    return phase == Phase::early ? Start::beside_previous : Start::after_previous;
+  }
 
   /// The chunk of a step. Steps count up from 0 in either direction.
   CW_DEVICE int chunk_at(const Work& work, int step) const {

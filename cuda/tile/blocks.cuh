@@ -37,9 +37,7 @@ CW_DEVICE BlockSum diagonal_block(const Accumulator& tile) {
 /// The entries of its diagonal in this thread's two rows.
 CW_DEVICE Pair diagonal_of(const BlockSum& block) {
   const bool is_even = lane() / 4 % 2 == 0;
-  const int holder = lane() / 4 * 4 + lane() / 8;
-  return {shuffle(is_even ? block.x[0] : block.x[1], holder),
-          shuffle(is_even ? block.x[6] : block.x[7], holder)};
+  return from_diagonal({is_even ? block.x[0] : block.x[1], is_even ? block.x[6] : block.x[7]});
 }
 
 /// Two of a Block16's four matrices.

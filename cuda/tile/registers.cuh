@@ -155,6 +155,12 @@ CW_DEVICE Accumulator strict_upper(const Accumulator& tile) {
   return upper(tile, /*with_diagonal=*/false);
 }
 
+/// The `own` of the lane that holds the diagonal of this thread's two rows.
+CW_DEVICE Pair from_diagonal(Pair own) {
+  const int holder = lane() / 4 * 4 + lane() / 8;
+  return {shuffle(own.first, holder), shuffle(own.second, holder)};
+}
+
 /// The entries of the diagonal in this thread's two rows.
 CW_DEVICE Pair diagonal_of(const Accumulator& tile) {
   Pair own{};
@@ -162,8 +168,7 @@ CW_DEVICE Pair diagonal_of(const Accumulator& tile) {
     const int i = 8 * (c / 2) + c % 2;  // The diagonal can only be in elements i and i + 6.
     if (column_of(i) == row_of(0)) own = {tile.x[i], tile.x[i + 6]};
   });
-  const int holder = lane() / 4 * 4 + lane() / 8;
-  return {shuffle(own.first, holder), shuffle(own.second, holder)};
+  return from_diagonal(own);
 }
 
 /// x times the identity.

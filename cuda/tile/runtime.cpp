@@ -108,7 +108,9 @@ TensorMap make_tensor_map(const MapLayout& layout) {
 
   CUtensorMap encoded;
   const CUresult status =
-      encode(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, layout.extents.size(),
+      encode(&encoded,
+             layout.is_float16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+             layout.extents.size(),
              reinterpret_cast<void*>(layout.address),  // NOLINT(performance-no-int-to-ptr)
              layout.extents.data(), layout.strides.data(), kBox, kEveryElement,
              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,

@@ -42,6 +42,7 @@ struct MapLayout {
   std::uintptr_t address;                ///< A multiple of 16.
   std::array<std::uint64_t, 5> extents;  ///< In elements.
   std::array<std::uint64_t, 4> strides;  ///< Of dimensions 1 to 4, in bytes: multiples of 16.
+  bool is_float16 = false;               ///< Or else bfloat16. Only add_box() cares.
 };
 
 /// A map whose boxes span 64 x 64 elements of the first two dimensions, and land as SharedTiles.

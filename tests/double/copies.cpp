@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "cuda/tile/ptx/numbers.cuh"
 #include "cuda/tile/runtime.hpp"
 
 namespace chunkwise::tile {
@@ -33,11 +34,21 @@ void update(Barrier& barrier, int arrived, int bytes) {
   barrier = std::bit_cast<Barrier>(state);
 }
 
+MapLayout layout_of(const TensorMap& map) {
+  MapLayout layout{};
+  std::memcpy(&layout, map.opaque, sizeof layout);
+  return layout;
+}
+
+template <class T>
+std::uint16_t rounded_sum(std::uint16_t a, std::uint16_t b) {
+  return static_cast<std::uint16_t>(pack<T>(unpack<T>(a).first + unpack<T>(b).first, 0));
+}
+
 /// Calls f(place in the tile, place in the tensor or null) for each element of a box.
 template <class Function>
 void for_each_in_box(const TensorMap& map, const Coordinates& c, const Function& f) {
-  MapLayout layout{};
-  std::memcpy(&layout, map.opaque, sizeof layout);
+  const MapLayout layout = layout_of(map);
   for (int row = 0; row < kTile; ++row) {
     for (int column = 0; column < kTile; ++column) {
       const int at[] = {c.at[0] + column, c.at[1] + row, c.at[2], c.at[3], c.at[4]};
@@ -171,6 +182,15 @@ void store_box(const TensorMap& map, const Coordinates& c, const void* tile) {
   own_stores().started.emplace_back([tile, &map, c] {
     for_each_in_box(map, c, [tile](int i, std::uint16_t* element) {
       if (element) *element = static_cast<const std::uint16_t*>(tile)[i];
+    });
+  });
+}
+
+void add_box(const TensorMap& map, const Coordinates& c, const void* tile) {
+  own_stores().started.emplace_back([tile, &map, c] {
+    const auto sum = layout_of(map).is_float16 ? rounded_sum<fp16> : rounded_sum<bf16>;
+    for_each_in_box(map, c, [&](int i, std::uint16_t* element) {
+      if (element) *element = sum(*element, static_cast<const std::uint16_t*>(tile)[i]);
     });
   });
 }

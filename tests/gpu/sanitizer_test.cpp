@@ -33,7 +33,9 @@ TEST_CASE("each tuned head size") {
   for (const std::int64_t size : {64, 128, 256}) {
     for (const Subject& s : size == 64 ? subjects() : without_delta_rule(subjects())) {
       if (size > s.op.kernels.max_V) continue;
-      CHECK(s.gets_right(small(s, size, size), {.layout = Layout::bare}));
+      const int level = size == 128 ? cuda::kAutomaticLevel : 1;
+      CHECK(
+          s.gets_right(small(s, size, size), {.layout = Layout::bare, .checkpoint_level = level}));
     }
   }
 }

@@ -101,17 +101,19 @@ double bound_for(const Subject& s, const std::string& head) {
 
 /// Runs both passes, holds each result to the bound, and prints the errors on one line.
 void check_errors(const Subject& s, const Case& inputs, const std::string& head) {
-  const Case c = s.run(inputs);
-  const Truth truth(c);
-  const std::string subject = concat(s.op.name, " on ", s.backend.name, ", ",
-                                     name_of(s.backend.dtype), ", ", head, ", K = ", sizes_of(c).K);
-  std::string line = subject + ", error in %:";
-  for (const TensorSpec& spec : results_of(c)) {
-    const double error = truth.error_of(spec.name, c[spec.name]);
-    CHECK_MESSAGE(error <= bound_for(s, head), spec.name, " of ", subject);
-    line += concat("  ", spec.name, " ", fixed(100 * error, 2));
+  for (const Case& c : s.run_each_way(inputs)) {
+    const Truth truth(c);
+    const std::string subject =
+        concat(s.op.name, " on ", s.backend.name, ", ", name_of(s.backend.dtype), ", ", head,
+               ", K = ", sizes_of(c).K);
+    std::string line = subject + ", error in %:";
+    for (const TensorSpec& spec : results_of(c)) {
+      const double error = truth.error_of(spec.name, c[spec.name]);
+      CHECK_MESSAGE(error <= bound_for(s, head), spec.name, " of ", subject);
+      line += concat("  ", spec.name, " ", fixed(100 * error, 2));
+    }
+    std::cout << line << '\n';
   }
-  std::cout << line << '\n';
 }
 
 /// Calls f(subject, head, name) for the operator on each rung and form, in both 16-bit types. A GPU

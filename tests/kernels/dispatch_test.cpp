@@ -8,6 +8,7 @@
 #include "cuda/runtime/dispatch.hpp"
 #include "harness/cases/parts.hpp"
 #include "harness/gpu/gpu_case.hpp"
+#include "tests/support/cuda_call.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {
@@ -197,6 +198,17 @@ TEST_CASE("checkpoint level 0 is right too") {
       brief.sizes.T = 3;
       if (!brief.offsets.empty()) brief.offsets = {0, 1, 1, 3};
       CHECK(s.gets_right(s.is_costly() ? brief : recipe, {.checkpoint_level = 0}));
+    }
+  }
+}
+
+TEST_CASE("IPLR's backward pass is right from the U that the automatic level keeps") {
+  for (const Subject& s : subjects_in_every_type()) {
+    if (s.op.name != "iplr" || s.backend.is_by_token()) continue;
+    for (const Recipe& recipe : {ordinary(), packed(ordinary(60, 100), {0, 9, 150})}) {
+      const How how{.checkpoint_level = cuda::kAutomaticLevel};
+      CHECK(CudaCall(s.make(recipe), s.cuda_options(how)).plan.saved > 0);
+      CHECK(s.gets_right(recipe, how));
     }
   }
 }

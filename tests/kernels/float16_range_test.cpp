@@ -44,16 +44,17 @@ Case scaled(Case c, const Factors& factors) {
 /// A result may also be off by what storing the truth in its type would cost, which is much if the
 /// truth itself is below the range.
 void check_all_results(const Subject& s, const Case& inputs, const How& how = {}) {
-  const Case c = s.run(inputs, how);
-  const Truth truth(c);
-  for (const TensorSpec& spec : results_of(c)) {
-    Tensor stored = c[spec.name];
-    const Tensor& exact = truth[spec.name];
-    for (std::int64_t i = 0; i < stored.size(); ++i) stored.set(i, exact[i]);
-    const double unavoidable = truth.error_of(spec.name, stored);
-    REQUIRE_MESSAGE(std::isfinite(unavoidable), "the true ", spec.name, " overflows");
-    CHECK_MESSAGE(truth.error_of(spec.name, c[spec.name]) <= kBound + 2 * unavoidable, spec.name,
-                  " of ", describe(c), " on ", s.backend.name);
+  for (const Case& c : s.run_each_way(inputs, how)) {
+    const Truth truth(c);
+    for (const TensorSpec& spec : results_of(c)) {
+      Tensor stored = c[spec.name];
+      const Tensor& exact = truth[spec.name];
+      for (std::int64_t i = 0; i < stored.size(); ++i) stored.set(i, exact[i]);
+      const double unavoidable = truth.error_of(spec.name, stored);
+      REQUIRE_MESSAGE(std::isfinite(unavoidable), "the true ", spec.name, " overflows");
+      CHECK_MESSAGE(truth.error_of(spec.name, c[spec.name]) <= kBound + 2 * unavoidable, spec.name,
+                    " of ", describe(c), " on ", s.backend.name);
+    }
   }
 }
 

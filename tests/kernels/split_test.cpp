@@ -102,6 +102,17 @@ TEST_CASE("a split is right when the forward pass keeps what the backward pass w
   }
 }
 
+TEST_CASE("at level 0 an operator with no chunk states keeps nothing, even if it is split") {
+  for (const Subject& s : splitters()) {
+    if (s.op.kernels.saves_states) continue;
+    const Sizes sizes{.T = 4096, .K = s.op.typical.K, .V = s.op.typical.V};
+    const cuda::Plan plan =
+        plan_for(s.op, sizes, s.backend.dtype, s.cuda_options({.checkpoint_level = 0}));
+    CHECK(mentions_split(plan.kernel));
+    CHECK(plan.saved == 0);
+  }
+}
+
 TEST_CASE("one sweep more than the GPU holds is relayed, and right") {
   const int sms = gpu::inventory().cards.front().multiprocessors;
   for (const Subject& s : Turns::of_twins().next(splitters())) {
@@ -116,6 +127,51 @@ TEST_CASE("one sweep more than the GPU holds is relayed, and right") {
         s.run(small_or_large(0, 1) == 1 ? s.make(recipe) : without(Pass::backward, s.make(recipe)));
     CHECK(c.origin.find("relayed") != std::string::npos);
     CHECK(is_right(take_sequence(c, blocks), s.precision()));
+  }
+}
+
+TEST_CASE("a backward pass starts from the links that a relayed forward pass has kept") {
+  const int sms = gpu::inventory().cards.front().multiprocessors;
+  Recipe recipe = long_memory(16);
+  recipe.sizes = {.B = sms + 1, .T = small_or_large(1024, 4096), .K = 16, .V = 16};
+  for (const Subject& s : splitters()) {
+    const bool keeps_links =
+        s.op.name == "iplr" || (s.op.name == "retention" && !platform().is_slow);
+    if (s.backend.rung != cuda::Rung::hopper || !keeps_links) continue;
+    const Case c = s.run(s.make(recipe), {.checkpoint_level = cuda::kAutomaticLevel});
+    CHECK(c.origin.find("relayed") != std::string::npos);
+    CHECK(is_right(take_sequence(c, sms), s.precision()));
+  }
+}
+
+TEST_CASE("KDA and GDN-2 prepare their chunks first if the heads are few") {
+  const int sms = gpu::inventory().cards.front().multiprocessors;
+  for (const Subject& s : splitters()) {
+    const auto prepares = [&](std::int64_t B, std::int64_t K, bool may_split,
+                              std::int64_t T = 8192) {
+      const cuda::Options options = s.cuda_options({.split_sequences = may_split});
+      const Sizes sizes{.B = B, .T = T, .K = K, .V = 128};
+      return plan_for(s.op, sizes, s.backend.dtype, options).kernel.ends_with("prepared first");
+    };
+    if (s.op.name != "kda" && s.op.name != "gdn2") continue;
+    CHECK(prepares(sms / 4, 128, true));
+    CHECK_FALSE(prepares(sms / 4, 128, false));
+    CHECK_FALSE(prepares(sms / 4, 256, true));
+    CHECK_FALSE(prepares(sms / 4, 128, true, /*T=*/1 << 22));  // It would take too much memory.
+    CHECK_FALSE(prepares(sms, 128, true));
+  }
+}
+
+TEST_CASE("KDA and GDN-2 split in rounds where one of many packed sequences is long") {
+  const int sms = gpu::inventory().cards.front().multiprocessors;
+  std::vector<std::int64_t> offsets{0};
+  for (int n = 0; n < 4 * sms; ++n) offsets.push_back(long_memory().sizes.T + n);
+  for (const Subject& s : next_splitters(0)) {
+    if (s.op.name != "kda" && s.op.name != "gdn2") continue;
+    const Case c = s.run(s.make(packed(long_memory(64), offsets)));
+    CHECK(mentions_split(c.origin));
+    CHECK(c.origin.find("prepared first") == std::string::npos);
+    CHECK(is_right(take_sequence(c, 0), s.precision()));
   }
 }
 

@@ -154,9 +154,10 @@ TEST_CASE("in bfloat16 no error is over 1.25 times FLA's") {
   for (const auto& [op, inputs, regime, limits, heads] : accuracy_targets()) {
     for (const Subject& s : turns.next(subjects_where(in_bfloat16))) {
       if (op != s.op.name) continue;
-      const Case c = s.run(s.make(accuracy_recipe(s.op, regime, heads)));
-      hold_to(limits, c, concat(op, " on ", s.backend.name, ", ", inputs, ", error/limit in %"),
-              100);
+      for (const Case& c : s.run_each_way(s.make(accuracy_recipe(s.op, regime, heads)))) {
+        hold_to(limits, c, concat(op, " on ", s.backend.name, ", ", inputs, ", error/limit in %"),
+                100);
+      }
     }
   }
 }

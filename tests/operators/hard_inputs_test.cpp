@@ -54,8 +54,10 @@ TEST_CASE("the triangular inverse survives correlated keys") {
       for (const Subject& s : turns.next(solving_subjects())) {
         // On equal keys with beta near 2, 16-bit operands alone can cost tens of percent.
         const bool beyond_16_bits = keys == Keys::equal && beta > 1 && size_of(s.precision()) == 2;
-        CHECK(is_right(s.run(s.make(recipe)), s.precision(),
-                       beyond_16_bits ? Verdict::ill_conditioned : Verdict::pass));
+        for (const Case& c : s.run_each_way(s.make(recipe))) {
+          CHECK(is_right(c, s.precision(),
+                         beyond_16_bits ? Verdict::ill_conditioned : Verdict::pass));
+        }
       }
     }
   }
@@ -124,9 +126,10 @@ TEST_CASE("the gate's gradient does not cancel under a strong gate") {
     const bool needs_few = platform().is_slow && s.op.has_channel_gate();
     Recipe recipe = with_gate(Gate::strong, needs_few ? 70 : 256);
     recipe.sizes.H = recipe.sizes.HV = needs_few ? 1 : 2;
-    const Case c = s.run(s.make(recipe));
-    CHECK(is_right(c, s.precision()));
-    CHECK_MESSAGE(Truth(c).error_of("dg", c["dg"]) <= 0.01, in_full(c));
+    for (const Case& c : s.run_each_way(s.make(recipe))) {
+      CHECK(is_right(c, s.precision()));
+      CHECK_MESSAGE(Truth(c).error_of("dg", c["dg"]) <= 0.01, in_full(c));
+    }
   }
 }
 

@@ -41,11 +41,12 @@ TEST_CASE("both gates are right from faint to strong, and so are their parameter
   for (const Bound bound : kBothGates) {
     for (const Gate gate : {Gate::mixed, Gate::faint, Gate::strong, Gate::spike, Gate::spread}) {
       for (const Subject& s : turns.next(gate_subjects())) {
-        const Case c = s.run(s.make(raw_gate(bound, gate)));
-        CHECK(is_right(c, s.precision()));
-        const Truth truth(c);
-        for (const char* name : {"dg", "dA_log", "ddt_bias"}) {
-          CHECK_MESSAGE(truth.error_of(name, c[name]) <= 0.02, name, " of\n", in_full(c));
+        for (const Case& c : s.run_each_way(s.make(raw_gate(bound, gate)))) {
+          CHECK(is_right(c, s.precision()));
+          const Truth truth(c);
+          for (const char* name : {"dg", "dA_log", "ddt_bias"}) {
+            CHECK_MESSAGE(truth.error_of(name, c[name]) <= 0.02, name, " of\n", in_full(c));
+          }
         }
       }
     }

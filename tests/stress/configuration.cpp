@@ -134,6 +134,7 @@ How any_way_to_call(Dice& dice) {
   How how;
   how.layout = dice.among<Layout>({dense, heads_first, gapped, misaligned});
   how.checkpoint_level = dice.one_in(2) ? 0 : 1;
+  if (dice.one_in(3)) how.checkpoint_level = cuda::kAutomaticLevel;
   how.split_sequences = !dice.one_in(4);
   how.deterministic = dice.one_in(2);
   how.state_in_place = dice.one_in(12);

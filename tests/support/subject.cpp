@@ -108,8 +108,20 @@ Case Subject::run(Case c, const How& how) const {
   return call.collect();
 }
 
+std::vector<Case> Subject::run_each_way(const Case& c, How how) const {
+  std::vector runs{run(c, how)};
+  how.split_sequences = false;
+  if (runs.front().origin.find("prepared first") != std::string::npos) runs.push_back(run(c, how));
+  return runs;
+}
+
 Claim Subject::gets_right(const Recipe& recipe, const How& how) const {
-  return is_right(run(make(recipe), how), precision());
+  Claim claim{};
+  for (const Case& c : run_each_way(make(recipe), how)) {
+    claim = is_right(c, precision());
+    if (!claim) break;
+  }
+  return claim;
 }
 
 std::vector<Subject> subjects_in_every_type() {

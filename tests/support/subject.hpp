@@ -91,7 +91,11 @@ struct Subject {
   /// The case with the backend's results. Throws if the backend writes anything else.
   Case run(Case c, const How& how = {}) const;
 
-  /// That the backend's results for the recipe agree with the truth.
+  /// run(). If that prepared its chunks first, as KDA does with few heads, then also a run in
+  /// rounds, as on a full GPU.
+  std::vector<Case> run_each_way(const Case& c, How how = {}) const;
+
+  /// That the backend's results for the recipe agree with the truth, in each of those ways.
   Claim gets_right(const Recipe& recipe, const How& how = {}) const;
 };
 

@@ -339,6 +339,7 @@ TEST_CASE("the inverse times the matrix is the identity") {
 TEST_CASE("in two terms of bf16, the inverse may pass the range of fp16") {
   const Matrix doubling =
       matrix_of([](int i, int j) { return j < i ? std::exp2(i - j - 1) : int{i == j}; });
+  CHECK(is_near(probe<WideInverse<false>>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
   CHECK(is_near(probe<WideInverse<true>>(Matrix(kTile * kTile, 1)), doubling, 1e-4f));
 }
 

@@ -1,4 +1,4 @@
-// The arguments of the three chunked kernels, and what they pass to one another.
+// The arguments of the chunked kernels, and what they pass to one another.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,7 @@
 #include "cuda/channels/chunked/family.cuh"
 #include "cuda/channels/chunked/gates.cuh"
 #include "cuda/io/copies.cuh"
+#include "cuda/tile/divisor.cuh"
 #include "cuda/tile/range.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
@@ -16,7 +17,7 @@ struct KeyTensors {
   GateLoader g;
 };
 
-/// What all three kernels read.
+/// What all of them read.
 struct Inputs {
   KeyTensors keys;
   TileLoader w;
@@ -37,6 +38,36 @@ struct ChunkAt {
   ChunkRows rows;
   int head, key_head;
   std::int64_t number;  ///< As Sequences numbers the chunks.
+};
+
+/// For a kernel that has blocks for every chunk of every head.
+class EveryChunk {
+ public:
+  explicit EveryChunk(const CommonCall& call)
+      : sequences_(call.sequences),
+        size_(call.sequences.chunk_numbers() * call.shape.HV),
+        heads_(call.shape.HV),
+        heads_per_key_(call.group()),
+        dense_chunks_(divide_up(call.shape.T, kTile)) {}
+
+  constexpr std::int64_t size() const { return size_; }
+
+  /// Heads are neighbours. A number that no chunk has gets no rows.
+  CW_DEVICE ChunkAt operator[](int index) const {
+    const auto [number, head] = heads_.divide(index);
+    const Segment sequence =
+        Segment::whole(sequences_, sequences_.offsets ? sequences_.sequence_of_chunk(number)
+                                                      : dense_chunks_.divide(number).quotient);
+    const std::int64_t place = number - sequence.first_chunk;
+    const bool exists = place >= 0 && place < sequence.chunks();
+    return {exists ? rows_of(sequence, static_cast<int>(place)) : ChunkRows{}, head,
+            heads_per_key_.divide(head).quotient, number};
+  }
+
+ private:
+  Sequences sequences_;
+  std::int64_t size_;
+  Divisor heads_, heads_per_key_, dense_chunks_;
 };
 
 /// What each token's vectors are multiplied by. So the kernels never round a normalized q or k:
@@ -73,6 +104,23 @@ struct KeptFactors {
   Table<FactorScales> scales{};
 };
 
+/// What goes with the state's operands, for one tile of keys. operands.cuh has its fields.
+template <class F>
+using OperandScaleBytes =
+    Piece[(sizeof(Vector) + F::kVectors * sizeof(WarpMaxAbs)) / sizeof(Piece)];
+
+/// The state's operands, for each head, chunk and tile of keys. Null if each sweep makes its own.
+struct PreparedOperands {
+  Table<Image[Delta::kVectors]> tiles{};
+  Table<OperandScaleBytes<Delta>> scales{};
+
+  static PreparedOperands take(Arena& arena, std::int64_t heads, std::int64_t chunks,
+                               int key_tiles) {
+    return {arena.take_table<Image[Delta::kVectors]>(heads, chunks, key_tiles),
+            arena.take_table<OperandScaleBytes<Delta>>(heads, chunks, key_tiles)};
+  }
+};
+
 /// What a sweep leaves of each chunk for the gradients' kernel. For each tile of columns, that is
 /// the transposed state with which it came to the chunk, and then U or Z.
 struct Trace {
@@ -105,6 +153,7 @@ struct ChannelSweep : CommonSweep {
   TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
   bool writes_out;
   KeptFactors factors;
+  PreparedOperands operands;
   Trace trace;
 
   void drop_outputs() {
@@ -125,11 +174,20 @@ inline void launch_sweep(const ChannelSweep& sweep, void* stream) {
   sweep.backward ? launch_reverse(sweep, stream) : launch_forward(sweep, stream);
 }
 
+/// The kernel that finds the factors and the operands of every chunk at once.
+struct PrepareArguments {
+  Inputs inputs;
+  EveryChunk chunks;
+  KeptFactors factors;
+  PreparedOperands operands;
+};
+
+void launch_prepare(const PrepareArguments& arguments, DType dtype, void* stream);
+
 /// The kernel that finds all other gradients, for every chunk at once.
 struct GradientArguments {
   Inputs inputs;
-  Sequences sequences;
-  int heads, heads_per_key;
+  EveryChunk chunks;
   TileLoader d_o, v;
   Table<FactorScales> scales;
   Trace forward, reverse;

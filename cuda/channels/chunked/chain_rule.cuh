@@ -17,16 +17,23 @@ struct ChainRule {
 
   /// For x = beta r v, or r w * v. The gradients of v and w overwrite them.
   CW_DEVICE void to_values(const SharedTile<T>& Z, float unit, SharedTile<T>& V, SharedTile<T>& W) {
-    const bool has_write_gate = arguments.inputs.rule == Rule::gdn2;
-    const RunOf<float> dots = make_run([&](int t) {
+    const auto z = [&](int t) { return unit * unpack<T>(own_word(Z, t)); };
+    if (arguments.inputs.rule != Rule::gdn2) {
+      Z_dot_v += sum_over_channels(make_run([&](int t) {
+        const Pair gradient = z(t);
+        const Pair v = unpack<T>(own_word(V, t));
+        own_word(V, t) = packed<T>(at_token(scales.value, t) * gradient);
+        return dot(gradient, v);
+      }));
+      return;
+    }
+#pragma unroll 4  // In full, it would crowd the instruction cache.
+    for (int t = 0; t < kRun; ++t) {
+      const Pair scaled = scales.value[token_of(t)] * z(t);
       const Pair v = unpack<T>(own_word(V, t));
-      const Pair z = unit * unpack<T>(own_word(Z, t));
-      const Pair scaled = at_token(scales.value, t) * z;
-      own_word(V, t) = packed<T>(has_write_gate ? scaled * unpack<T>(own_word(W, t)) : scaled);
-      if (has_write_gate) own_word(W, t) = packed<T>(scaled * v);
-      return dot(z, v);
-    });
-    if (!has_write_gate) Z_dot_v += sum_over_channels(dots);
+      own_word(V, t) = packed<T>(scaled * unpack<T>(own_word(W, t)));
+      own_word(W, t) = packed<T>(scaled * v);
+    }
   }
 
   CW_DEVICE PackedRun to_queries(const Run& d_query) const {
@@ -71,8 +78,8 @@ struct ChainRule {
       return Pair{pass(gradient.first, z.first, &sums.x[0]),
                   pass(gradient.second, z.second, &sums.x[2])};
     };
-    activation.replace(gates, arguments.inputs.keys.g.is_float32(),
-                       arguments.results.g.is_float32(), through);
+    activation.replace</*kAtOnce=*/2>(gates, arguments.inputs.keys.g.is_float32(),
+                                      arguments.results.g.is_float32(), through);
     return sums;
   }
 

@@ -1,11 +1,30 @@
 // From a chunk's scores to its factors: the parts that do not depend on the state.
 #pragma once
 
-#include "cuda/channels/chunked/group.cuh"
 #include "cuda/channels/chunked/levels.cuh"
+#include "cuda/channels/chunked/slot.cuh"
+#include "cuda/io/scalars.cuh"
 #include "cuda/tile/inverse.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
+
+/// A chunk's beta, in the first warp of a warpgroup, while its loads are in flight. GDN-2's is 1.
+struct BetaInFlight {
+  ScalarsInFlight loads{};
+
+  CW_DEVICE static BetaInFlight from(const Inputs& inputs, const ChunkRows& rows, int head) {
+    if (!inputs.beta.data || warp_role() > 0) return {};
+    return {ScalarsInFlight::from(inputs.beta, rows, head)};
+  }
+
+  /// (C17)
+  CW_DEVICE void store(Vector& to, const Inputs& inputs, const ChunkRows& rows) const {
+    if (warp_role() > 0) return;
+    const auto [first, second] = inputs.beta.data ? loads.wait(inputs.beta, rows) : Pair{1, 1};
+    to.pairs[lane()] =
+        Pair{inputs.beta_activation.beta(first), inputs.beta_activation.beta(second)};
+  }
+};
 
 template <class L>
 struct FactorWriter {

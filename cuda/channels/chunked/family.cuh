@@ -59,6 +59,20 @@ struct Layout : FamilyType {
   static constexpr int kKeyTiles = kPaged ? 4 : FamilyType::kKeyTiles;
   static constexpr int kGroups = kHopper ? kTilesAtOnce : 1;
   static constexpr BlockShape kBlock{kKeyTiles, kGroups};
+  static constexpr int kSlots = kGroups;  ///< The chunks that shared memory holds.
+  static constexpr bool kPrepared = false;
+  static constexpr bool kFed = false;
+};
+
+/// For a sweep whose chunks another kernel has prepared: see prepare.cu. It only carries the state,
+/// and is fastest with one warpgroup on an SM.
+template <class Element>
+struct PreparedLayout : Layout<Delta, Element, /*kIsPaged=*/false> {
+  static constexpr int kGroups = 1;
+  static constexpr BlockShape kBlock{Delta::kKeyTiles, kGroups};
+  static constexpr int kSlots = kHopper ? 2 : 1;
+  static constexpr bool kPrepared = true;
+  static constexpr bool kFed = kHopper;  ///< Whether a producer makes its copies: see fed.cuh.
 };
 
 /// Calls f.operator()<Layout>() for a call with keys of size K.

@@ -1,9 +1,8 @@
-// The forward sweep. Nothing between its inputs and its results goes through global memory. The
-// labels are those of docs/channel-decays.md. In float16 each operand also has units, which
-// tile/range.cuh explains; in bfloat16 they are all 1.
+// The forward sweep. Unless its chunks have been prepared for it, nothing between its inputs and
+// its results goes through global memory. The labels are those of docs/channel-decays.md. In
+// float16 each operand also has units, which tile/range.cuh explains; in bfloat16 they are all 1.
 #include "cuda/channels/chunked/factors.cuh"
 #include "cuda/channels/chunked/rounds.cuh"
-#include "cuda/io/scalars.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 namespace {
@@ -16,7 +15,7 @@ struct Forward : Group<L> {
   using Factors = FactorTiles<L>;
   using typename Base::Page;
 
-  ScalarsInFlight beta{};  ///< Of this warpgroup's next chunk, in its first warp.
+  BetaInFlight beta{};  ///< Of this warpgroup's next chunk.
 
   CW_DEVICE bool has_write_gate() const { return L::kIsDelta && sweep.inputs.rule == Rule::gdn2; }
 
@@ -32,20 +31,16 @@ struct Forward : Group<L> {
     producers.early.start([&](auto&& full) { this->load_keys(sweep.chunk(work, step), 0, full); });
   }
 
-  CW_DEVICE void fetch_beta(int step) {
-    const Tokens& tensor = sweep.inputs.beta;
-    beta = {};
-    if (!L::kIsDelta || !tensor.data || warp_role() > 0 || step >= this->end) return;
-    beta = ScalarsInFlight::from(tensor, sweep.rows_at(work, step), work.head);
+  /// The last warpgroup's slot is free only as the round ends, so it would wait for DRAM.
+  CW_DEVICE void prefetch_early(int step) const {
+    if (L::kPaged || index + 1 < L::kGroups || step >= this->end || !is_prefetcher()) return;
+    this->keys(0).prefetch(sweep.inputs, sweep.chunk(work, step), this->first_key_tile());
   }
 
-  /// (C17)
-  CW_DEVICE void store_beta(Vector& to, const ChunkAt& chunk) const {
-    if (warp_role() > 0) return;
-    const Inputs& inputs = sweep.inputs;
-    const auto [first, second] = inputs.beta.data ? beta.wait(inputs.beta, chunk.rows) : Pair{1, 1};
-    to.pairs[lane()] =
-        Pair{inputs.beta_activation.beta(first), inputs.beta_activation.beta(second)};
+  CW_DEVICE void fetch_beta(int step) {
+    beta = {};
+    if (!L::kIsDelta || step >= this->end) return;
+    beta = BetaInFlight::from(sweep.inputs, sweep.rows_at(work, step), work.head);
   }
 
   CW_DEVICE void prepare(int first) {
@@ -64,12 +59,13 @@ struct Forward : Group<L> {
     }
     if (tiles > 0) {
       Levels<L, T> levels(sweep.inputs, {slot.scratch.writers, slot.totals, slot.run_decays});
-      if constexpr (L::kIsDelta) store_beta(slot.beta, chunk);
+      if constexpr (L::kIsDelta) beta.store(slot.beta, sweep.inputs, chunk.rows);
 #pragma unroll 1
       for (int p = 0; p < tiles; ++p) {
-        levels.add(this->keys(p), slot.operand_units[p], this->gates(p),
+        levels.add(this->keys(p), slot.of_keys[p].units, this->gates(p),
                    this->receive_keys(chunk, p));
-        if (warp_in_group() == 0) slot.decays[p].pairs[lane()] = slot.totals.decay_over_chunk();
+        if (warp_in_group() == 0)
+          slot.of_keys[p].decay.pairs[lane()] = slot.totals.decay_over_chunk();
         sync_group();  // No warp still reads the scratch.
       }
       if (columns_come_last) producers.late.start([&](auto&& full) { load_columns(first, full); });
@@ -78,11 +74,15 @@ struct Forward : Group<L> {
     }
     fetch_beta(step + L::kGroups);
     producers.late.wait();
-    if (has_write_gate()) apply_write_gate(first);
+    prefetch_early(step + L::kGroups);
+    if (!has_write_gate()) return;
+    this->for_each_chunk(first, [&](int i, const ChunkRows& /*rows*/) { apply_write_gate(i); });
   }
 
   CW_DEVICE SharedTile<T>& write_gate(int i) const {
-    if constexpr (kHopper) {
+    if constexpr (L::kFed) {
+      return memory.leaving[i][0];
+    } else if constexpr (kHopper) {
       return memory.leaving[index][i];
     } else {
       return this->columns(1);
@@ -90,11 +90,20 @@ struct Forward : Group<L> {
   }
 
   CW_DEVICE void load_columns(int first, auto&& full) const {
-    this->for_each_chunk(first, [&](int i, const ChunkRows& rows) {
-      sweep.in.load(alone(this->columns(i)), rows, work.head, this->value_tile(), full);
-      if (!has_write_gate()) return;
-      sweep.inputs.w.load(alone(write_gate(i)), rows, work.head, this->value_tile(), full);
-    });
+    this->for_each_chunk(first,
+                         [&](int i, const ChunkRows& rows) { load_slots_columns(i, rows, full); });
+  }
+
+  CW_DEVICE void load_slots_columns(int i, const ChunkRows& rows, auto&& full) const {
+    sweep.in.load(alone(this->columns(i)), rows, work.head, this->value_tile(), full);
+    if (!has_write_gate()) return;
+    sweep.inputs.w.load(alone(write_gate(i)), rows, work.head, this->value_tile(), full);
+  }
+
+  CW_DEVICE void receive_columns(int i) const {
+    if (!has_write_gate()) return;
+    apply_write_gate(i);
+    sync_group();  // The tile is complete.
   }
 
   /// Brings them into the L2 cache. Prefetching further ahead would evict what is yet to be read.
@@ -107,11 +116,9 @@ struct Forward : Group<L> {
   }
 
   /// GDN-2's w * v overwrites v.
-  CW_DEVICE void apply_write_gate(int first) const {
-    this->for_each_chunk(first, [&](int i, const ChunkRows& /*rows*/) {
-      SharedTile<T>& V = this->columns(i);
-      store(V, memory.slots[i].x_unit[index].round(widen(load(V)) * widen(load(write_gate(i)))));
-    });
+  CW_DEVICE void apply_write_gate(int i) const {
+    SharedTile<T>& V = this->columns(i);
+    store(V, memory.slots[i].x_unit[index].round(widen(load(V)) * widen(load(write_gate(i)))));
   }
 
   /// On Hopper that is not the storer, which would have to wait for them before it keeps a state.
@@ -135,7 +142,7 @@ struct Forward : Group<L> {
     const auto unscaled = [](int /*reader*/, int /*token*/) { return 1.0f; };
     const Operand<T> V = load(transposed(this->columns(i)));
     Accumulator read[L::kReaders];
-    this->read_state(read, slot, chunk, unscaled, kQ);
+    this->read_state(read, i, chunk, unscaled, kQ);
     Accumulator& O = read[kQ];
     const auto scale_and_decay = [&] {
       O = O * slot.scales.tokens.query;
@@ -157,7 +164,7 @@ struct Forward : Group<L> {
     wait_for(O);
 
     const auto write_results = [&] {
-      if constexpr (L::kSolves) this->trace(chunk).keep_solution(U[0], U_unit);
+      if constexpr (L::kSolves) this->trace(i, chunk).keep_solution(U[0], U_unit);
       this->write_output(i, chunk, O);
     };
     this->for_each_page(chunk, unscaled, [&](int first, Page& page) {  // (C8)

@@ -31,15 +31,28 @@ struct GateTile {
     }
   }
 
-  CW_DEVICE Run load(bool is_float32) {
-    if (is_float32) return make_run([&](int t) { return get(/*is_float32=*/true, t); });
-    return make_run([&](int t) { return get(/*is_float32=*/false, t); });
+  /// Several tokens from `first` on, under one branch.
+  template <int kCount>
+  CW_DEVICE void get(bool is_float32, int first, Pair (&gates)[kCount]) {
+    if (is_float32)
+      return unrolled<kCount>([&](int i) { gates[i] = get(/*is_float32=*/true, first + i); });
+    unrolled<kCount>([&](int i) { gates[i] = get(/*is_float32=*/false, first + i); });
   }
 
-  CW_DEVICE void store(bool is_float32, const Run& run) {
-    if (is_float32) return unrolled<kRun>([&](int t) { set(/*is_float32=*/true, t, run[t]); });
-    unrolled<kRun>([&](int t) { set(/*is_float32=*/false, t, run[t]); });
+  template <int kCount>
+  CW_DEVICE void set(bool is_float32, int first, const Pair (&gates)[kCount]) {
+    if (is_float32)
+      return unrolled<kCount>([&](int i) { set(/*is_float32=*/true, first + i, gates[i]); });
+    unrolled<kCount>([&](int i) { set(/*is_float32=*/false, first + i, gates[i]); });
   }
+
+  CW_DEVICE Run load(bool is_float32) {
+    Run run;
+    get(is_float32, 0, run.at);
+    return run;
+  }
+
+  CW_DEVICE void store(bool is_float32, const Run& run) { set(is_float32, 0, run.at); }
 };
 
 /// A TileLoader for g or dg. It moves float32 as twice as many 16-bit numbers.
@@ -65,6 +78,10 @@ class GateLoader {
   template <class T>
   CW_DEVICE void store(GateTile<T>& gates, const ChunkRows& rows, int head, int tile) const {
     for_each_half(gates, tile, [&](auto& half, int at) { loader_.store(half, rows, head, at); });
+  }
+
+  CW_DEVICE void prefetch(const ChunkRows& rows, int head, int tile) const {
+    is_float32_ ? loader_.prefetch<2>(rows, head, 2 * tile) : loader_.prefetch<1>(rows, head, tile);
   }
 
  private:
@@ -106,21 +123,20 @@ class ChannelActivation {
   /// in another type. The loop is not unrolled in full, since the kernels barely fit the
   /// instruction cache. Each kind of activation has a loop of its own, in which the compiler knows
   /// that kind.
-  template <class T, class Function>
+  template <int kAtOnce, class T, class Function>
   CW_DEVICE void replace(GateTile<T>& gates, bool from_float32, bool to_float32,
                          const Function& f) const {
     using enum GateActivation::Kind;
-    constexpr int kAtOnce = 4;
     const float rate = activation_.rate(parameters_[0]);
     const Pair bias{activation_.bias(parameters_[0]), activation_.bias(parameters_[1])};
     const auto with = [&](const GateActivation& known) {
 #pragma unroll 1
       for (int first = 0; first < kRun; first += kAtOnce) {
         Pair x[kAtOnce];
-        unrolled<kAtOnce>([&](int i) { x[i] = gates.get(from_float32, first + i) + bias; });
+        gates.get(from_float32, first, x);
         sync_warp();  // Every lane has read these rows.
-        unrolled<kAtOnce>([&](int i) { x[i] = f(known, first + i, x[i], rate); });
-        unrolled<kAtOnce>([&](int i) { gates.set(to_float32, first + i, x[i]); });
+        unrolled<kAtOnce>([&](int i) { x[i] = f(known, first + i, x[i] + bias, rate); });
+        gates.set(to_float32, first, x);
       }
     };
     activation_.kind == bounded ? with({bounded, activation_.lower_bound}) : with({softplus});
@@ -165,12 +181,12 @@ struct RunDecays {
   CW_DEVICE RunDecays(GateTile<T>& gates, bool is_float32, const ChannelActivation& activation,
                       int tokens) {
     if (activation.is_on()) {
-      activation.replace(gates, is_float32, /*to_float32=*/true,
-                         [&](const GateActivation& known, int t, Pair z, float rate) {
-                           const float exists = token_of(t) < tokens ? 1.0f : 0.0f;
-                           return exists *
-                                  Pair{known.gate(z.first, rate), known.gate(z.second, rate)};
-                         });
+      activation.replace</*kAtOnce=*/4>(
+          gates, is_float32, /*to_float32=*/true,
+          [&](const GateActivation& known, int t, Pair z, float rate) {
+            const float exists = token_of(t) < tokens ? 1.0f : 0.0f;
+            return exists * Pair{known.gate(z.first, rate), known.gate(z.second, rate)};
+          });
     }
     const Run g = gates.load(is_float32 || activation.is_on());
     unrolled<kRun>([&](int t) {

@@ -6,6 +6,9 @@
 //     2. what passes between runs, on the tensor cores
 //     3. what stays within a run, in float32
 //     4. the chain rule to the operator's own inputs
+//
+// A block runs straight through the code once. KDA's is about 110 KB, and must not grow: at 124 KB
+// it missed the instruction cache, and was up to 60% slower, depending on where it was loaded.
 #include <type_traits>
 
 #include "cuda/channels/chunked/between_runs.cuh"
@@ -80,8 +83,7 @@ struct ChunkGradients {
   BlockSum M_of_own_run[kScores]{};
 
   CW_DEVICE void run() {
-    Run decays = start();
-    sum_over_columns();
+    Run decays = sum_over_columns();
     add_between_runs(decays);
     const RunVectors<F, T> vectors = hand_over_to_runs();
     const ChannelActivation activation = activation_of_gate();
@@ -107,13 +109,14 @@ struct ChunkGradients {
     return F::kIsDelta ? at_token(scales.reader, t) : 1.0f;
   }
 
-  /// Starts the loads, and returns the decays.
-  CW_DEVICE Run start() {
+  CW_DEVICE void load_keys() {
     key_producer.start([&](auto&& full) {
       memory.keys.load(memory.gates, inputs, chunk, key_tile, full);
       fetch(memory.scales, arguments.scales.at(chunk.head, chunk.number), full);
     });
-    load_columns(0);
+  }
+
+  CW_DEVICE Run find_decays() {
     const ChannelActivation activation = activation_of_gate();
     key_producer.wait();
     const RunDecays run(memory.gates, inputs.keys.g.is_float32(), activation, chunk.rows.count);
@@ -153,12 +156,16 @@ struct ChunkGradients {
     if (inputs.rule == Rule::gdn2) arguments.dw.store(alone(W), chunk.rows, chunk.head, tile);
   }
 
-  /// Step 1.
-  CW_DEVICE void sum_over_columns() {
+  /// Step 1. It returns the decays, which it finds while the first columns load.
+  CW_DEVICE Run sum_over_columns() {
     const int tiles = inputs.value_tiles();
     Accumulator M[kScores] = {};
+    Run decays;
+    load_keys();
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
+      load_columns(tile);
+      if (tile == 0) decays = find_decays();
       column_producer.wait();
       sums.add_scores(M, tile);
       if constexpr (kInOnePass) sums.add_states(tile);
@@ -166,11 +173,11 @@ struct ChunkGradients {
       if constexpr (F::kIsDelta) {
         if (finds_dv(tile)) write_dv(tile);
       }
-      if (tile + 1 < tiles) load_columns(tile + 1);
     }
     sync_group();  // No warp still reads the gates, nor in one pass the columns.
     store_scores(M);
     if constexpr (!kInOnePass) add_states_on_the_way_back();
+    return decays;
   }
 
   CW_DEVICE void add_states_on_the_way_back() {
@@ -313,28 +320,18 @@ struct Gradients {
   CW_DEVICE void run(Shared& memory) const {
     const int key_tiles = arguments.inputs.key_tiles();
     const int key_tile = block_index() % key_tiles;
-    const int head = block_index() / key_tiles % arguments.heads;
-    const int number = block_index() / key_tiles / arguments.heads;
-    const Segment sequence = Segment::whole(arguments.sequences, sequence_of(number));
-    const std::int64_t place = number - sequence.first_chunk;
-    if (place < 0 || place >= sequence.chunks()) return clear_parts(head, number, key_tile);
-
-    const ChunkAt chunk{rows_of(sequence, static_cast<int>(place)), head,
-                        head / arguments.heads_per_key, number};
+    const ChunkAt chunk = arguments.chunks[block_index() / key_tiles];
+    if (chunk.rows.count == 0) return clear_parts(chunk, key_tile);
     ChunkGradients<F, T>{arguments, memory, chunk, key_tile}.run();
   }
 
-  CW_DEVICE std::int64_t sequence_of(int number) const {
-    const Sequences& sequences = arguments.sequences;
-    if (sequences.offsets) return sequences.sequence_of_chunk(number);
-    return number / static_cast<int>(sequences.first_chunk(1));
-  }
-
   /// For a number that no chunk has.
-  CW_DEVICE void clear_parts(int head, int number, int key_tile) const {
+  CW_DEVICE void clear_parts(const ChunkAt& chunk, int key_tile) const {
     const Table<Pair>& parts = arguments.parameter_sums.parts;
     const int channel = kTile * key_tile + thread_index();
-    if (thread_index() < kTile && channel < parts.size) parts.at(head, number)[channel] = Pair{};
+    if (thread_index() < kTile && channel < parts.size) {
+      parts.at(chunk.head, chunk.number)[channel] = Pair{};
+    }
   }
 };
 
@@ -342,8 +339,7 @@ struct Gradients {
 
 void launch_gradients(const GradientArguments& arguments, DType dtype, void* stream) {
   const Inputs& inputs = arguments.inputs;
-  const std::int64_t blocks =
-      arguments.sequences.chunk_numbers() * arguments.heads * inputs.key_tiles();
+  const std::int64_t blocks = arguments.chunks.size() * inputs.key_tiles();
   with_family(inputs.rule, [&]<class F>() {
     with_type(dtype, [&]<class T>() { launch(Gradients<F, T>{arguments}, blocks, stream); });
   });

@@ -2,55 +2,36 @@
 // says in which order it works.
 #pragma once
 
-#include "cuda/channels/chunked/operands.cuh"
+#include <tuple>
+#include <type_traits>
+
+#include "cuda/channels/chunked/slot.cuh"
 #include "cuda/channels/chunked/trace.cuh"
 #include "cuda/schedule/scheduler.cuh"
 #include "cuda/sweep/affine.cuh"
+#include "cuda/sweep/stops.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
-/// What has been prepared for one chunk.
-template <class L>
-struct Slot {
-  using T = L::T;
-
-  /// What lies where the factors will.
-  struct Scratch {
-    GateTile<T> first_gates;
-    SharedTile<T> writers[L::kWriters];
-  };
-
-  KeyTiles<L, T> operands[L::kTilesAtOnce];
-  union {
-    SharedTile<T> factors[FactorTiles<L>::kCount];
-    Scratch scratch;
-  };
-  FactorScales scales;
-  Vector decays[L::kKeyTiles];  ///< Over the whole chunk.
-  Vector beta;
-  RunTotals totals;
-  Vector run_decays[kRuns];
-  OperandUnits<L, T> operand_units[L::kKeyTiles];
-  SharedUnit<T> factor_units[FactorTiles<L>::kCount];
-  SharedUnit<T> state_unit[L::kGroups], x_unit[L::kGroups], solution_unit[L::kGroups];
-
-  CW_DEVICE float unit(int factor) const { return kNeedsUnits<T> ? scales.units[factor] : 1.0f; }
-};
-
 template <class L>
 struct RoundMemory {
+  using Scheduler = SerialScheduler;
+
   /// A warpgroup's own.
   union Own {
     GateTile<typename L::T> later_gates;
-    /// Its tile of v or do for each chunk of the round, which the output overwrites.
+    /// Its tile of v or do for each slot, which the output overwrites.
     SharedTile<typename L::T> columns[2];
   };
 
-  Slot<L> slots[L::kGroups];
+  Slot<L> slots[L::kSlots];
   Own own[L::kGroups];
-  Leaving<typename L::T, L::kTilesAtOnce> leaving[L::kGroups];
+  Leaving<L> leaving[L::kSlots];  ///< For each warpgroup, or if that is fed, for each slot.
   Barrier loaded[L::kGroups][2];
-  SerialScheduler::Shared schedule;
+  Pipeline<L::kSlots> pipeline;  ///< In place of those barriers, if it is fed.
+  Scheduler::Shared schedule;
+
+  CW_DEVICE auto pipelines() { return std::tie(pipeline); }
 };
 
 /// Inputs arrive in place, so a warpgroup has two batches of loads under way.
@@ -66,11 +47,12 @@ struct Group {
   using Memory = RoundMemory<L>;
   using Page = Accumulator[L::kTilesAtOnce];
   static constexpr int kGroups = L::kGroups;
+  static constexpr bool kPrepared = L::kPrepared;
 
   const ChannelSweep& sweep;
   const Work& work;
   Memory& memory;
-  Producers& producers;
+  std::conditional_t<L::kFed, std::tuple<>, Producers&> producers;
   int index;
   Accumulator S[L::kKeyTiles]{};    ///< Transposed, like every tile that it meets.
   float segment_decay = 1;          ///< GLA's Phi is diagonal, and each thread has one entry.
@@ -99,7 +81,9 @@ struct Group {
 
   CW_DEVICE void start(const auto& first) {
     if constexpr (L::kTilesAtOnce == 2) {
-      if (key_tiles() == 1) clear_second_tile(own_slot());
+      if (key_tiles() == 1) {
+        unrolled<L::kSlots / kGroups>([&](int i) { clear_second_tile(memory.slots[index + i]); });
+      }
     }
     part().load(S, first);
   }
@@ -117,8 +101,12 @@ struct Group {
     auto* const pieces = reinterpret_cast<Piece*>(&slot.operands[1]);
     constexpr int kPieces = sizeof slot.operands[1] / sizeof(Piece);
     for (int i = thread_index() % kGroup; i < kPieces; i += kGroup) pieces[i] = Piece{};
-    if (warp_in_group() == 0) slot.decays[1].pairs[lane()] = Pair{};
-    if (thread_index() % kGroup == 0) slot.operand_units[1] = {};
+    if (warp_in_group() == 0) slot.of_keys[1].decay.pairs[lane()] = Pair{};
+    if (thread_index() % kGroup == 0) slot.of_keys[1].units = {};
+    if constexpr (L::kFed) {
+      fence_async();
+      sync_group();  // Its products follow with no other barrier.
+    }
   }
 
   CW_DEVICE KeyTiles<L, T>& keys(int p) const { return own_slot().operands[p % L::kTilesAtOnce]; }
@@ -129,6 +117,24 @@ struct Group {
 
   CW_DEVICE void load_keys(const ChunkAt& chunk, int p, auto&& full) const {
     keys(p).load(gates(p), sweep.inputs, chunk, first_key_tile() + p, full);
+  }
+
+  CW_DEVICE void load_prepared(Slot<L>& slot, const ChunkAt& chunk, auto&& full) const {
+    static_assert(sizeof slot.of_keys[0] == sizeof(OperandScaleBytes<Delta>));
+    fetch(slot.operands, sweep.operands.tiles.at(chunk.head, chunk.number), full,
+          key_tiles() * sizeof slot.operands[0]);
+    fetch(slot.of_keys, sweep.operands.scales.at(chunk.head, chunk.number), full,
+          key_tiles() * sizeof slot.of_keys[0]);
+    fetch(slot.factors, kept_factors(chunk), full);
+    fetch(slot.scales, kept_scales(chunk), full);
+  }
+
+  /// Brings the larger part of that into the L2 cache, with the chunk's columns.
+  CW_DEVICE void prefetch_prepared(const ChunkAt& chunk) const {
+    prefetch_run(sweep.operands.tiles.at(chunk.head, chunk.number),
+                 key_tiles() * sizeof(KeyTiles<L, T>));
+    prefetch_run(kept_factors(chunk), sizeof own_slot().factors);
+    sweep.in.template prefetch<1>(chunk.rows, chunk.head, value_tile());
   }
 
   /// Calls f(i, rows) for each chunk of a round.
@@ -162,9 +168,9 @@ struct Group {
     const int own = warp_in_group();
     totals.of_run[own].pairs[lane()] = run.total;
     sync();
-    if (own == 0) own_slot().decays[p].pairs[lane()] = totals.decay_over_chunk();
+    if (own == 0) own_slot().of_keys[p].decay.pairs[lane()] = totals.decay_over_chunk();
     RunVectors<L, T>(keys(p), sweep.inputs.rule)
-        .store_operands(keys(p), own_slot().operand_units[p], run.decays,
+        .store_operands(keys(p), own_slot().of_keys[p].units, run.decays,
                         totals.decay_over([&](int other) { return other < own; }),
                         totals.decay_over([&](int other) { return other > own; }), scale);
   }
@@ -187,15 +193,17 @@ struct Group {
     }
   }
 
-  CW_DEVICE TraceWriter<T, L::kTilesAtOnce> trace(const ChunkAt& chunk) const {
-    return {sweep.trace, memory.leaving[index], chunk, value_tile()};
+  /// For the chunk in slot i.
+  CW_DEVICE TraceWriter<L> trace(int i, const ChunkAt& chunk) const {
+    return {sweep.trace, memory.leaving[L::kFed ? i : index], chunk, value_tile()};
   }
 
   /// Sets sums[n] to the state, transposed, times the operand of vector `first_vector` + n, and
   /// keeps the state.
   template <int kCount>
-  CW_DEVICE void read_state(Accumulator (&sums)[kCount], Slot<L>& slot, const ChunkAt& chunk,
+  CW_DEVICE void read_state(Accumulator (&sums)[kCount], int i, const ChunkAt& chunk,
                             const auto& scale, int first_vector) {
+    Slot<L>& slot = memory.slots[i];
     constexpr bool kStartsFromZero = L::kPaged || kNeedsUnits<T>;
     const float unit = slot.state_unit[index].choose(S);
     if constexpr (kStartsFromZero) unrolled<kCount>([&](int n) { sums[n] = {}; });
@@ -205,22 +213,22 @@ struct Group {
       unrolled<L::kTilesAtOnce>([&](int p) {
         unrolled<kCount>([&](int n) {
           const int vector = first_vector + n;
-          add_in_units<T>(sums[n], unit * slot.operand_units[first + p][vector], [&] {
+          add_in_units<T>(sums[n], unit * slot.of_keys[first + p].units[vector], [&] {
             multiply(sums[n], rounded[p], transposed(slot.operands[p][vector]),
                      /*add=*/kStartsFromZero || p > 0);
           });
         });
       });
-      trace(chunk).keep_state(first_key_tile() + first, rounded,
-                              smaller(L::kTilesAtOnce, key_tiles() - first), unit);
+      trace(i, chunk).keep_state(first_key_tile() + first, rounded,
+                                 smaller(L::kTilesAtOnce, key_tiles() - first), unit);
       wait_for(sums);
     });
   }
 
   CW_DEVICE void decay(Page& page, const Slot<L>& slot, int first) {
-    unrolled<L::kTilesAtOnce>([&](int p) { page[p] = page[p] * slot.decays[first + p]; });
+    unrolled<L::kTilesAtOnce>([&](int p) { page[p] = page[p] * slot.of_keys[first + p].decay; });
     if constexpr (!L::kSolves) {
-      segment_decay *= slot.decays[warp_in_group() / 2][thread_index() % kTile];
+      segment_decay *= slot.of_keys[warp_in_group() / 2].decay[thread_index() % kTile];
     }
   }
 
@@ -228,7 +236,7 @@ struct Group {
   CW_DEVICE static void add_to_state(Page& page, Slot<L>& slot, int first, const Operand<T>& left,
                                      Pair units, int vector) {
     unrolled<L::kTilesAtOnce>([&](int p) {
-      add_in_units<T>(page[p], slot.operand_units[first + p][vector] * units,
+      add_in_units<T>(page[p], slot.of_keys[first + p].units[vector] * units,
                       [&] { multiply_add(page[p], left, slot.operands[p][vector]); });
     });
   }
@@ -239,13 +247,17 @@ struct Group {
     add_in_units<T>(sum, unit, [&] { multiply_add(sum, left, right); });
   }
 
-  /// The output of chunk i of the round overwrites its columns, and leaves from there.
+  /// The output of the chunk in slot i overwrites its columns, and leaves from there.
   CW_DEVICE void write_output(int i, const ChunkAt& chunk, const Accumulator& out) const {
     if (!sweep.writes_out) return;
     store(transposed(columns(i)), narrow<T>(out));
+    if constexpr (L::kFed) return;
     fence_async();
     sync_group();  // The tile is complete.
-    if (!is_storer()) return;
+    if (is_storer()) store_output(i, chunk);
+  }
+
+  CW_DEVICE void store_output(int i, const ChunkAt& chunk) const {
     sweep.out.store(alone(columns(i)), chunk.rows, (chunk.head << has_key_slices()) + key_slice(),
                     value_tile());
   }
@@ -258,5 +270,27 @@ struct Group {
     return sweep.factors.scales.at(chunk.head, chunk.number) + key_slice();
   }
 };
+
+/// Takes a worker from its first state to its last. skeleton.rounds(worker, begin) must take it
+/// through the steps from there to worker.end.
+template <class Worker>
+CW_DEVICE void sweep_between_stops(Worker& worker, const auto& skeleton) {
+  const ChannelSweep& sweep = worker.sweep;
+  if constexpr (Worker::kHasStops) {
+    Stops stops(sweep, worker.work);
+    worker.start(sweep.first_stored(worker.work));
+    int begin = 0;
+    do {
+      worker.end = stops.step();
+      skeleton.rounds(worker, begin);
+      worker.write_state(stops.state());
+      begin = worker.end;
+    } while (stops.next());
+  } else {
+    worker.start(sweep.first_state(worker.work));
+    skeleton.rounds(worker, 0);
+    worker.write_state(sweep.last_state(worker.work));
+  }
+}
 
 }  // namespace chunkwise::kernels::channels::CW_RUNG

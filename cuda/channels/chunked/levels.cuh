@@ -69,10 +69,7 @@ class Levels {
   }
 
   /// q'q in this thread's two rows, if the call normalizes.
-  CW_DEVICE Pair query_squares() const {
-    const int holder = lane() / 4 * 4 + lane() / 8;
-    return {shuffle(query_squares_.first, holder), shuffle(query_squares_.second, holder)};
-  }
+  CW_DEVICE Pair query_squares() const { return from_diagonal(query_squares_); }
 
  private:
   /// A slab is as many blocks of 16 channels as there are registers for.

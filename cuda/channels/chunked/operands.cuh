@@ -37,6 +37,15 @@ struct KeyTiles {
       tensor.load(tiles, chunk.rows, is_shared ? chunk.key_head : chunk.head, tile, full);
     });
   }
+
+  /// Brings the same into the L2 cache.
+  CW_DEVICE void prefetch(const Inputs& inputs, const ChunkAt& chunk, int tile) {
+    inputs.keys.g.prefetch(chunk.rows, chunk.head, tile);
+    for_each(inputs.keys, inputs.rule,
+             [&](auto& /*tiles*/, const TileLoader& tensor, bool is_shared) {
+               tensor.prefetch<1>(chunk.rows, is_shared ? chunk.key_head : chunk.head, tile);
+             });
+  }
 };
 
 /// In float16, the unit of each of those operands. A decay would soon take a small vector below the
@@ -58,6 +67,12 @@ class OperandUnits {
 
  private:
   SharedUnit<T> units_[F::kVectors];
+};
+
+template <class F, class T>
+struct OperandScales {
+  Vector decay;  ///< Over the whole chunk.
+  OperandUnits<F, T> units;
 };
 
 /// This thread's run of the vectors that have arrived in KeyTiles.

@@ -3,63 +3,15 @@
 //     forward    the forward sweep
 //     backward   the forward sweep for its trace, the reverse sweep, and the gradients
 //
-// If the forward pass keeps the states, it writes that trace itself.
-#include <algorithm>
+// If the forward pass keeps the states, it writes that trace itself. With few heads,
+// prepare.cu comes before the forward sweep, and both sweeps read what it has left.
 #include <string>
 
-#include "cuda/channels/chunked/arguments.cuh"
+#include "cuda/channels/chunked/strategy.cuh"
 #include "cuda/io/aligned.cuh"
-#include "cuda/sweep/driver.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 namespace {
-
-/// What the host needs to know of a call's Layout.
-struct Sizes {
-  BlockShape block;
-  int factor_tiles;
-  bool solves, is_paged;
-  int key_tiles, value_tiles;
-
-  explicit Sizes(const Call& call)
-      : key_tiles(static_cast<int>(divide_up(call.shape.K, kTile))),
-        value_tiles(static_cast<int>(divide_up(call.shape.V, kTile))) {
-    with_layout(call.rule, call.q.dtype, call.shape.K, [&]<class L>() {
-      block = L::kBlock;
-      factor_tiles = FactorTiles<L>::kCount;
-      solves = L::kSolves;
-      is_paged = L::kPaged;
-    });
-  }
-
-  /// The blocks that divide a state's rows. Each writes a part of o and dv.
-  int key_slices() const { return block.key_slices(kTile * key_tiles); }
-};
-
-/// Microseconds for each chunk of a block alone on an H100, in the forward or the reverse sweep.
-float latency_of(Rule rule, const Sizes& sizes, bool backward) {
-  struct Measured {
-    float forward, reverse;
-  };
-  constexpr Measured kGla{4.7f, 3.8f};
-  constexpr Measured kSolving{7.7f, 4.8f};
-  constexpr Measured kEachPage{17, 12};
-  const auto own = [&](Measured both) { return backward ? both.reverse : both.forward; };
-  if (sizes.is_paged) return own(kEachPage) * static_cast<float>(sizes.key_tiles);
-  return own(rule == Rule::gla ? kGla : kSolving);
-}
-
-Strategy strategy_of(const Call& call, bool backward) {
-  const Sizes sizes(call);
-  const int tiles_moved = 4 * std::min(sizes.key_tiles, sizes.block.key_tiles) + 4;
-  const ChunkCost sweep = chunk_cost(latency_of(call.rule, sizes, backward), tiles_moved);
-  Costs costs = forward_costs(sweep, sizes.solves ? sweep + sweep : sweep);
-  costs.link = kMatrixLink;
-  return strategy_for(call,
-                      {.blocks = call.shape.HV * sizes.block.slices(call.shape.K, call.shape.V),
-                       .costs = costs,
-                       .blocks_per_sm = 2 / sizes.block.value_tiles});
-}
 
 AlignedCopy aligned_gate(Arena& arena, const Tokens& given) {
   return GateLoader::fits(given) ? AlignedCopy::as_it_is(given) : AlignedCopy::padded(arena, given);
@@ -114,58 +66,74 @@ Trace take_trace(Arena& arena, const Call& call) {
           per_column};
 }
 
-/// What the backward pass needs from a forward sweep.
+/// What passes between kernels. A part is null if no later kernel reads it.
 struct Kept {
   KeptFactors factors{};
+  PreparedOperands operands{};
   Trace trace{};
 
-  static Kept take(Arena& arena, const Call& call) {
+  static Kept take(Arena& arena, const Call& call, bool for_backward) {
     const Sizes sizes(call);
+    const std::int64_t heads = call.shape.HV;
     const std::int64_t chunks = call.sequences.chunk_numbers();
     const int slices = sizes.key_slices();
-    return {{arena.take_table<Image>(call.shape.HV, chunks, slices * sizes.factor_tiles),
-             arena.take_table<FactorScales>(call.shape.HV, chunks, slices)},
-            take_trace(arena, call)};
+    const bool is_prepared = prepares_first(call);
+    Kept kept;
+    if (for_backward || is_prepared) {
+      kept.factors = {arena.take_table<Image>(heads, chunks, slices * sizes.factor_tiles),
+                      arena.take_table<FactorScales>(heads, chunks, slices)};
+    }
+    if (is_prepared) kept.operands = PreparedOperands::take(arena, heads, chunks, sizes.key_tiles);
+    if (for_backward) kept.trace = take_trace(arena, call);
+    return kept;
   }
 };
 
 /// One sweep's plan. GLA's Phi is diagonal, so its summaries write that themselves.
 class Sweeper {
  public:
-  Sweeper(const Call& call, bool backward, Arena& workspace)
+  Sweeper(const Call& call, const Choice& choice, Arena& workspace)
       : sizes_(call),
-        strategy_(strategy_of(call, backward)),
-        driver_(call, strategy_, workspace, call.shape.K, call.shape.V,
+        block_(choice.block),
+        chunks_(call),
+        driver_(call, choice.strategy, workspace, call.shape.K, call.shape.V,
                 sizes_.solves ? Transition::found : Transition::given),
-        diagonals_(take_transitions(workspace, sizes_.solves ? 0 : strategy_.split_slots,
+        diagonals_(take_transitions(workspace, sizes_.solves ? 0 : choice.strategy.split_slots,
                                     call.shape.HV, call.shape.K)) {}
 
   /// `out` may be empty.
   void run(const Inputs& inputs, const Ends& ends, const Tokens& in, const Tokens& out,
            const Kept& kept, void* stream) const {
-    ChannelSweep sweep{driver_.sweep(sizes_.block, inputs.K, inputs.V, ends),
+    ChannelSweep sweep{driver_.sweep(block_, inputs.K, inputs.V, ends),
                        inputs,
                        TileLoader(in),
                        TileLoader(out),
                        /*writes_out=*/out.width > 0,
                        kept.factors,
+                       kept.operands,
                        kept.trace};
     if (!sizes_.solves) sweep.carries.transitions = diagonals_;
+    if (kept.operands.tiles.data && !ends.backward) {
+      launch_prepare({inputs, chunks_, kept.factors, kept.operands}, sweep.dtype, stream);
+    }
     driver_.run(sweep, stream);
   }
 
  private:
   Sizes sizes_;
-  Strategy strategy_;
+  BlockShape block_;
+  EveryChunk chunks_;
   Driver driver_;
   States diagonals_;
 };
 
 Launches forward(const Call& call, Arenas& arenas) {
   const AlignedInputs aligned(arenas.workspace, call);
-  const Sweeper sweeper(call, /*backward=*/false, arenas.workspace);
+  const bool keeps = call.keeps_states();
+  const Sweeper sweeper(call, choose(call, /*backward=*/false, keeps), arenas.workspace);
   const AlignedCopy o = AlignedCopy::vectors(arenas.workspace, call.o, Sizes(call).key_slices());
-  const Kept kept = call.keeps_states() ? Kept::take(arenas.saved, call) : Kept{};
+  const Kept kept = Kept::take(keeps ? arenas.saved : arenas.workspace, call, keeps);
+  if (prepares_first(call)) check_blocks(EveryChunk(call).size());
 
   return [=](void* stream) {
     const Inputs inputs = aligned.copy_in(call, stream);
@@ -208,13 +176,14 @@ Launches backward(const Call& call, Arenas& arenas) {
   const AlignedInputs aligned(workspace, call);
   const AlignedCopy d_o = AlignedCopy::vectors(workspace, call.d_o);
   const AlignedGradients results(workspace, call);
-  const Kept kept = Kept::take(call.keeps_states() ? arenas.saved : workspace, call);
+  const Kept kept =
+      Kept::take(call.keeps_states() ? arenas.saved : workspace, call, /*for_backward=*/true);
   const Trace reverse_trace = take_trace(workspace, call);
   Arena same_memory = workspace;  // The two sweeps run one after the other.
-  const Sweeper forwards(call, /*backward=*/false, same_memory);
-  const Sweeper backwards(call, /*backward=*/true, workspace);
+  const Sweeper forwards(call, choose(call, /*backward=*/false, /*keeps_trace=*/true), same_memory);
+  const Sweeper backwards(call, choose(call, /*backward=*/true, /*keeps_trace=*/true), workspace);
   if (!call.keeps_states()) workspace.cover(same_memory);
-  check_blocks(call.sequences.chunk_numbers() * call.shape.HV * Sizes(call).key_tiles);
+  check_blocks(EveryChunk(call).size() * Sizes(call).key_tiles);
 
   return [=](void* stream) {
     const Inputs inputs = aligned.copy_in(call, stream);
@@ -223,12 +192,10 @@ Launches backward(const Call& call, Arenas& arenas) {
       forwards.run(inputs, {call.h0, {}}, aligned.v().tensor(), {}, kept, stream);
     const bool sweep_finds_dv = call.rule == Rule::gla || call.rule == Rule::dplr;
     backwards.run(inputs, {call.dht, call.dh0, /*backward=*/true}, d_o.tensor(),
-                  sweep_finds_dv ? results.dv.tensor() : Tokens{}, {kept.factors, reverse_trace},
-                  stream);
+                  sweep_finds_dv ? results.dv.tensor() : Tokens{},
+                  {kept.factors, kept.operands, reverse_trace}, stream);
     launch_gradients({.inputs = inputs,
-                      .sequences = call.sequences,
-                      .heads = static_cast<int>(call.shape.HV),
-                      .heads_per_key = static_cast<int>(call.group()),
+                      .chunks = EveryChunk(call),
                       .d_o = d_o.map(),
                       .v = aligned.v().map(),
                       .scales = kept.factors.scales,
@@ -246,7 +213,9 @@ Launches backward(const Call& call, Arenas& arenas) {
 }
 
 std::string describe(const Call& call) {
-  return describe_chunked(Sizes(call).block, strategy_of(call, /*backward=*/false));
+  const Choice choice = choose(call, /*backward=*/false, call.keeps_states());
+  return describe_chunked(choice.block, choice.strategy) +
+         (prepares_first(call) ? ", prepared first" : "");
 }
 
 }  // namespace

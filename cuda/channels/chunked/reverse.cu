@@ -1,6 +1,8 @@
 // The reverse sweep carries E, the gradient of the state, from the last chunk to the first. It is
 // the forward sweep's mirror image: the writers read E, and the readers write to it. It needs the
 // forward sweep's factors, but neither S nor U. The labels are those of docs/channel-decays.md.
+#include <utility>
+
 #include "cuda/channels/chunked/rounds.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
@@ -61,11 +63,15 @@ struct Reverse : Group<L> {
   }
 
   CW_DEVICE void load_columns(int first, auto&& full) const {
-    this->for_each_chunk(first, [&](int i, const ChunkRows& rows) {
-      sweep.in.load(alone(this->columns(i)), rows, work.head, this->value_tile(), full);
-    });
+    this->for_each_chunk(first,
+                         [&](int i, const ChunkRows& rows) { load_slots_columns(i, rows, full); });
   }
 
+  CW_DEVICE void load_slots_columns(int i, const ChunkRows& rows, auto&& full) const {
+    sweep.in.load(alone(this->columns(i)), rows, work.head, this->value_tile(), full);
+  }
+
+  CW_DEVICE static void receive_columns(int /*i*/) {}
   CW_DEVICE static void leave_slot() {}
 
   CW_DEVICE void carry(int i, const ChunkAt& chunk) {
@@ -73,7 +79,7 @@ struct Reverse : Group<L> {
     const auto scale = scale_of_readers(slot);
     const Operand<T> dO = load(transposed(this->columns(i)));
     Accumulator read[L::kWriters];
-    this->read_state(read, slot, chunk, scale, L::writer(0));
+    this->read_state(read, i, chunk, scale, L::writer(0));
     unrolled<L::kWriters>(
         [&](int w) { Base::add_product(read[w], dO, slot.factors[w], slot.unit(w)); });
     if constexpr (!L::kPaged) this->decay(this->S, slot, 0);
@@ -100,8 +106,9 @@ struct Reverse : Group<L> {
       if constexpr (L::kWritesValues) wait_for(dV);
     }
 
+    const std::pair<Operand<T>, Pair> along_q = written_along_q(slot, dO);
     const auto write_results = [&] {
-      if constexpr (L::kSolves) this->trace(chunk).keep_solution(rounded_Z, Z_unit);
+      if constexpr (L::kSolves) this->trace(i, chunk).keep_solution(rounded_Z, Z_unit);
       if constexpr (L::kWritesValues) this->write_output(i, chunk, dV);
     };
     this->for_each_page(chunk, scale, [&](int first, Page& page) {  // (C11)
@@ -109,13 +116,21 @@ struct Reverse : Group<L> {
         Base::add_to_state(page, slot, first, gradients, units, r);
       };
       if constexpr (L::kPaged) this->decay(page, slot, first);
-      add(dO, {1, 1}, kQ);
+      add(along_q.first, along_q.second, kQ);
       if constexpr (L::kSolves)
         unrolled<2>([&](int term) { add(written[term], written_units, kA); });
       if constexpr (!L::kPaged) write_results();
       wait_for(page);
     });
     if constexpr (L::kPaged) write_results();
+  }
+
+  /// With its units. Prepared operands are the forward sweep's, so they lack the queries' scale.
+  CW_DEVICE static std::pair<Operand<T>, Pair> written_along_q(const Slot<L>& slot,
+                                                               const Operand<T>& dO) {
+    if constexpr (!L::kPrepared) return {dO, {1, 1}};
+    const auto scaled = addend<T>(widen(dO) * slot.scales.tokens.query);
+    return {scaled.rounded, scaled.units};
   }
 
   /// Z = T' X. It takes two terms of X, since with a repeated key X is far larger than Z.

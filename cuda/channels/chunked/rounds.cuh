@@ -5,11 +5,17 @@
 //     carry      each takes its own 64 columns of the state through all those chunks
 //
 // Preparing needs many registers and is mostly plain arithmetic, so every warp should help with it.
+//
+// If prepare.cu has prepared all chunks, a round only loads one and carries the state through it.
+// On Hopper, fed.cuh then takes the place of this skeleton.
 #pragma once
 
 #include "cuda/channels/chunked/group.cuh"
-#include "cuda/sweep/stops.cuh"
 #include "cuda/tile/launch.cuh"
+
+#ifdef CW_HOPPER
+#include "cuda/channels/chunked/fed.cuh"
+#endif
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
@@ -19,8 +25,10 @@ namespace chunkwise::kernels::channels::CW_RUNG {
 ///     load_first(step)      as load_early(), for a warpgroup's first chunk after a stop
 ///     load_early(step)      starts loading a chunk into its slot, which is free
 ///     prepare(first)        for the round that starts with that step
-///     carry(i, chunk)       for chunk i of the round
+///     carry(i, chunk)       for the chunk in slot i
 ///     leave_slot()          waits until no copy reads its slot
+///
+/// and for prepared chunks load_slots_columns(i, rows, barrier) and receive_columns(i).
 template <class Worker>
 struct InRounds {
   using Shared = Worker::Memory;
@@ -41,14 +49,7 @@ struct InRounds {
     if (kMeetsAtMbarrier && thread_index() == 0) init_barrier(memory.schedule.roles, kThreads);
     for (bool has_work = scheduler.start(); has_work; has_work = next(scheduler, memory)) {
       Worker worker{{sweep, scheduler.work(), memory, producers, index}};
-      if constexpr (Worker::kHasStops) {
-        sweep_with_stops(worker);
-      } else {
-        start_loads(worker, 0);
-        worker.start(sweep.first_state(worker.work));
-        for (int first = 0; first < worker.end; first += kGroups) round(worker, first);
-        worker.write_state(sweep.last_state(worker.work));
-      }
+      sweep_between_stops(worker, *this);
     }
     wait_for_stores();  // The block may now end.
     // What follows in the stream waits only for this kernel, so this one waits for the summaries.
@@ -59,27 +60,26 @@ struct InRounds {
 
   CW_DEVICE static bool next(SerialScheduler& scheduler, Shared& memory) {
     if constexpr (!kMeetsAtMbarrier) return scheduler.next();
-    return scheduler.next</*kHasThreadZero=*/true>([&] {
-      arrive_and_wait(memory.schedule.roles);
-      sync_group();
-    });
+    return scheduler.next</*kHasThreadZero=*/true>([&] { SerialScheduler::meet(memory.schedule); });
   }
 
-  CW_DEVICE void sweep_with_stops(Worker& worker) const {
-    Stops stops(sweep, worker.work);
-    worker.start(sweep.first_stored(worker.work));
-    int begin = 0;
-    do {
-      worker.end = stops.step();
-      start_loads(worker, begin);
+  CW_DEVICE void rounds(Worker& worker, int begin) const {
+    if constexpr (Worker::kPrepared) {
+      for (int step = begin; step < worker.end; ++step) prepared_round(worker, step);
+    } else {
+      if (begin + worker.index < worker.end) worker.load_first(begin + worker.index);
       for (int first = begin; first < worker.end; first += kGroups) round(worker, first);
-      worker.write_state(stops.state());
-      begin = worker.end;
-    } while (stops.next());
+    }
   }
 
-  CW_DEVICE static void start_loads(Worker& worker, int begin) {
-    if (begin + worker.index < worker.end) worker.load_first(begin + worker.index);
+  CW_DEVICE void prepared_round(Worker& worker, int step) const {
+    const ChunkAt chunk = sweep.chunk(worker.work, step);
+    worker.producers.early.load([&](auto&& full) {
+      worker.load_prepared(worker.own_slot(), chunk, full);
+      worker.load_slots_columns(0, chunk.rows, full);
+    });
+    worker.receive_columns(0);
+    worker.carry(0, chunk);
   }
 
   CW_DEVICE void round(Worker& worker, int first) const {
@@ -100,10 +100,19 @@ struct InRounds {
 
 template <template <class> class Worker>
 void launch_in_rounds(const ChannelSweep& sweep, void* stream) {
-  with_layout(sweep.inputs.rule, sweep.dtype, sweep.inputs.K, [&]<class L>() {
+  const auto with = [&]<class L>() {
     using Kernel = InRounds<Worker<L>>;
-    launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm), stream,
-           sweep.phase == Phase::early ? Start::beside_previous : Start::after_previous);
+    launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm), stream, sweep.start());
+  };
+  if (!sweep.operands.tiles.data) {
+    return with_layout(sweep.inputs.rule, sweep.dtype, sweep.inputs.K, with);
+  }
+  with_type(sweep.dtype, [&]<class T>() {
+#ifdef CW_HOPPER
+    launch_block<Fed<Worker<PreparedLayout<T>>>>(sweep, stream);
+#else
+    with.template operator()<PreparedLayout<T>>();
+#endif
   });
 }
 

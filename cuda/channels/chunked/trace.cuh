@@ -7,14 +7,19 @@
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
-/// On Hopper, tiles leave by TMA from here. On the portable rung they go straight from registers.
-template <class T, int kCount>
-using Leaving = std::conditional_t<kHopper, SharedTile<T>[kCount], char>;
+/// On Hopper, tiles leave by TMA from here: the state's and then U or Z, or in a sweep that is fed,
+/// all at once. On the portable rung they go straight from registers.
+template <class L>
+using Leaving =
+    std::conditional_t<kHopper, SharedTile<typename L::T>[L::kTilesAtOnce + int{L::kFed}], char>;
 
-template <class T, int kAtOnce>
+template <class L>
 struct TraceWriter {
+  using T = L::T;
+  static constexpr int kAtOnce = L::kTilesAtOnce;
+
   const Trace& trace;
-  Leaving<T, kAtOnce>& leaving;
+  Leaving<L>& leaving;
   const ChunkAt& chunk;
   int value_tile;
 
@@ -37,9 +42,20 @@ struct TraceWriter {
     }
   }
 
+  /// For the producer of a sweep that is fed, once both of those have been called.
+  CW_DEVICE void store_all() const {
+    if (!trace.tiles.data) return;
+    put(trace.state(chunk, value_tile), leaving, trace.key_tiles * sizeof(Image));
+    put(trace.solution(chunk, value_tile), &leaving[kAtOnce], sizeof(Image));
+  }
+
+  /// Only U and Z are transposed.
   template <bool kTransposed, int kCount>
   CW_DEVICE void keep(Image* images, const Operand<T> (&tiles)[kCount], int count) const {
-    if constexpr (kHopper) {
+    if constexpr (L::kFed) {
+      constexpr int kFirst = kTransposed ? kAtOnce : 0;
+      unrolled<kCount>([&](int i) { store<kTransposed>(leaving[kFirst + i], tiles[i]); });
+    } else if constexpr (kHopper) {
       if (is_storer()) wait_for_stores();
       sync_group();  // The tiles before have left.
       unrolled<kCount>([&](int i) { store<kTransposed>(leaving[i], tiles[i]); });

@@ -23,45 +23,32 @@ struct GateInputs {
   Pair g;
 };
 
-/// The same, while their loads from global memory are in flight.
-struct GatesInFlight {
-  ScalarsInFlight beta, g;
+CW_DEVICE GateInputs read_gates(const Sweep& sweep, const Work& work, int chunk) {
+  const ChunkRows rows = rows_of(work.segment, chunk);
+  const auto beta = ScalarsInFlight::from(sweep.beta, rows, work.head);
+  ScalarsInFlight g{};
+  if (sweep.gated()) g = ScalarsInFlight::from(sweep.decay.g, rows, work.head);
+  return {beta.wait(sweep.beta, rows), g.wait(sweep.decay.g, rows)};
+}
 
-  CW_DEVICE static GatesInFlight from(const Sweep& sweep, const Work& work, int chunk) {
-    const ChunkRows rows = rows_of(work.segment, chunk);
-    GatesInFlight loads{ScalarsInFlight::from(sweep.beta, rows, work.head), {}};
-    if (sweep.gated()) loads.g = ScalarsInFlight::from(sweep.decay.g, rows, work.head);
-    return loads;
+/// A forward sweep also applies the activations. Tokens past the chunk's end stay zero. (C17)
+CW_DEVICE GateInputs read_gates(const ForwardSweep& sweep, const Work& work, int chunk) {
+  GateInputs inputs = read_gates(static_cast<const Sweep&>(sweep), work, chunk);
+  const int tokens = rows_of(work.segment, chunk).count;
+  const auto activate = [&](Pair& own, const auto& f) {
+    own = {2 * lane() < tokens ? f(own.first) : 0.0f,
+           2 * lane() + 1 < tokens ? f(own.second) : 0.0f};
+  };
+  if (const BetaActivation& activation = sweep.beta_activation; activation.is_on()) {
+    activate(inputs.beta, [&](float raw) { return activation.beta(raw); });
   }
-
-  CW_DEVICE GateInputs wait(const Sweep& sweep, const Work& work, int chunk) const {
-    const ChunkRows rows = rows_of(work.segment, chunk);
-    return {beta.wait(sweep.beta, rows), g.wait(sweep.decay.g, rows)};
+  if (const GateActivation& activation = sweep.gate_activation; activation.is_on()) {
+    const auto parameters = activation.fetch_by_warp(work.head);
+    const float rate = activation.rate(parameters);
+    const float bias = activation.bias(parameters);
+    activate(inputs.g, [&](float raw) { return activation.gate(raw + bias, rate); });
   }
-
-  /// A forward sweep also applies the activations. Tokens past the chunk's end stay zero. (C17)
-  CW_DEVICE GateInputs wait(const ForwardSweep& sweep, const Work& work, int chunk) const {
-    GateInputs inputs = wait(static_cast<const Sweep&>(sweep), work, chunk);
-    const int tokens = rows_of(work.segment, chunk).count;
-    const auto activate = [&](Pair& own, const auto& f) {
-      own = {2 * lane() < tokens ? f(own.first) : 0.0f,
-             2 * lane() + 1 < tokens ? f(own.second) : 0.0f};
-    };
-    if (const BetaActivation& activation = sweep.beta_activation; activation.is_on()) {
-      activate(inputs.beta, [&](float raw) { return activation.beta(raw); });
-    }
-    if (const GateActivation& activation = sweep.gate_activation; activation.is_on()) {
-      const auto parameters = activation.fetch_by_warp(work.head);
-      const float rate = activation.rate(parameters);
-      const float bias = activation.bias(parameters);
-      activate(inputs.g, [&](float raw) { return activation.gate(raw + bias, rate); });
-    }
-    return inputs;
-  }
-};
-
-CW_DEVICE GateInputs read_gates(const auto& sweep, const Work& work, int chunk) {
-  return GatesInFlight::from(sweep, work, chunk).wait(sweep, work, chunk);
+  return inputs;
 }
 
 CW_DEVICE void write_gates(Gates& gates, const GateInputs& inputs, float scale) {

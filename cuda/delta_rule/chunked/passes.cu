@@ -94,6 +94,14 @@ Launches forward(const Call& call, Arenas& arenas) {
   };
 }
 
+/// The blocks that each find a part of one head of dq and dk.
+std::int64_t parts_of(const Call& call) { return call.group() * slices_of(call); }
+
+/// Whether those add their parts up two by two.
+bool pairs_parts(const Call& call) { return kHopper && parts_of(call) % 2 == 0; }
+
+std::int64_t stored_parts(const Call& call) { return parts_of(call) / (pairs_parts(call) ? 2 : 1); }
+
 Launches backward_at_once(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
   const auto inputs = AlignedVectors::inputs(workspace, call);
@@ -107,9 +115,12 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
   const auto kept =
       ForBackward::take(call.keeps_states() ? arenas.saved : workspace, call, forwards);
   const AlignedCopy d_o = AlignedCopy::vectors(workspace, call.d_o);
-  const AlignedCopy dq = AlignedCopy::vectors(workspace, call.dq, call.group() * slices);
-  const AlignedCopy dk = AlignedCopy::vectors(workspace, call.dk, call.group() * slices);
+  const AlignedCopy dq = AlignedCopy::vectors(workspace, call.dq, stored_parts(call));
+  const AlignedCopy dk = AlignedCopy::vectors(workspace, call.dk, stored_parts(call));
   const AlignedCopy dv = AlignedCopy::vectors(workspace, call.dv);
+  const std::int64_t pairs = call.shape.HV * slices / 2;
+  const auto pair_counters =
+      workspace.take_table<unsigned>(pairs, call.sequences.chunk_numbers(), int{pairs_parts(call)});
   const Gating gating = call.gating();
   const ActivatedGates gates(gating, workspace);
   const GateGradients d_gates = slices == 1 && !gating.has_activation()
@@ -120,10 +131,11 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
     inputs.copy_in(stream);
     d_o.copy_in(stream);
     gates.copy_in(stream);
+    fill_with_zeros(pair_counters.data, pair_counters.bytes(pairs), stream);
     if (!call.keeps_states())
       recomputing.forward(block_shape(call.shape.K), kept, /*o=*/nullptr, stream);
     sweeper.driver().run(BackwardSweep{sweeper.backward(kept, gates), d_o.map(), dq.map(), dk.map(),
-                                       dv.map(), d_gates.dbeta(), d_gates.dg()},
+                                       dv.map(), d_gates.dbeta(), d_gates.dg(), pair_counters},
                          stream);
     const bool finished = finishes_norms(key_tiles_for(call.shape.K));
     dq.copy_out(stream, finished ? Tokens{} : call.raw(call.q));
@@ -136,9 +148,8 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
 
 /// The parts of dq and dk take much memory.
 Launches backward(const Call& call, Arenas& arenas) {
-  const std::int64_t parts = call.group() * slices_of(call);
-  if (parts == 1 || call.keeps_states()) return backward_at_once(call, arenas);
-  return in_halves(call, arenas, parts, backward_at_once);
+  if (stored_parts(call) == 1 || call.keeps_states()) return backward_at_once(call, arenas);
+  return in_halves(call, arenas, parts_of(call), backward_at_once);
 }
 
 std::string describe(const Call& call) {

@@ -44,6 +44,9 @@ struct ForwardSweep : Sweep {
 struct BackwardSweep : Sweep {
   TileLoader d_o, dq, dk, dv;
   Tokens dbeta, dg;
+  /// For each two neighbouring parts and each chunk, if those share one head of dq and dk: see
+  /// io/hopper/paired_stores.cuh.
+  Table<unsigned> pair_counters;
 
   CW_DEVICE int part(const Work& work) const { return work.head * slices + work.slice; }
 };

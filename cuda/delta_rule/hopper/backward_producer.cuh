@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/delta_rule/hopper/backward_memory.cuh"
+#include "cuda/io/hopper/paired_stores.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -45,11 +46,20 @@ struct BackwardProducer {
     for (int step = 0; step < smaller(kStages, steps); ++step) load_stage(step);
     for (int step = 0; step < steps; ++step) {
       if (step + 1 < steps) prefetch(step + 1);
+      const PairedStore paired(pair_counter(step));
       drain_middle(step);
       if (step + 1 < steps) load_middle(step + 1);
-      drain_stage(step);
+      drain_stage(step, paired);
       if (step + kStages < steps) load_stage(step + kStages);
+      paired.end_turn();
     }
+  }
+
+  CW_DEVICE bool is_paired() const { return Memory::kGradients && sweep.pair_counters.size > 0; }
+
+  CW_DEVICE unsigned* pair_counter(int step) const {
+    if (!is_paired()) return nullptr;
+    return sweep.pair_counters.at(sweep.part(work) / 2, work.segment.first_chunk + chunk_at(step));
   }
 
   CW_DEVICE void load_stage(int step) const {
@@ -62,12 +72,14 @@ struct BackwardProducer {
     pipeline.loads_started(step, sweep.normalize);
   }
 
-  CW_DEVICE void drain_stage(int step) const {
+  CW_DEVICE void drain_stage(int step, const PairedStore& paired) const {
     memory.input_pipeline.wait_released(step);
     if constexpr (Memory::kGradients) {
       const auto& in = memory.stages[memory.input_pipeline.slot(step)];
-      sweep.dq.store(in.Q, rows(step), sweep.part(work), 0);
-      sweep.dk.store(in.K, rows(step), sweep.part(work), 0);
+      const int head = sweep.part(work) >> int{is_paired()};
+      paired.wait_for_turn();
+      paired.write(sweep.dq, in.Q, rows(step), head);
+      paired.write(sweep.dk, in.K, rows(step), head);
       wait_for_stores();
     }
   }

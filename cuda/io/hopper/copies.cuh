@@ -49,11 +49,14 @@ class TileLoader {
     const std::uint64_t heads = tensor.heads;
     const std::uint64_t B = tensor.batches;
     const auto base = reinterpret_cast<std::uintptr_t>(tensor.data);
+    const bool is_float16 = tensor.dtype == DType::float16;
     map_ = make_tensor_map(
-        ragged_ ? MapLayout{base,
-                            {width, kFar, T + 1, heads, kFar + 1},
-                            {token, token, head, kWrap - token}}
-                : MapLayout{base, {width, T, 1, heads, B}, {token, token, head, batch}});
+        ragged_
+            ? MapLayout{base,
+                        {width, kFar, T + 1, heads, kFar + 1},
+                        {token, token, head, kWrap - token},
+                        is_float16}
+            : MapLayout{base, {width, T, 1, heads, B}, {token, token, head, batch}, is_float16});
   }
 
   static bool fits(const Tokens& tensor) {
@@ -80,6 +83,15 @@ class TileLoader {
                        int first) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) store_box(map_, box(rows, head, first + i), &tiles[i]);
+    commit_stores();
+  }
+
+  /// A store that adds to what is there.
+  template <class T, int kCount>
+  CW_DEVICE void add(const SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head,
+                     int first) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) add_box(map_, box(rows, head, first + i), &tiles[i]);
     commit_stores();
   }
 

@@ -1,5 +1,6 @@
 // IPLR's chunked passes. The forward pass is one sweep, and the backward pass six. Only U and Z
-// pass between those: no chunk's state is ever stored.
+// pass between those: no chunk's state is ever stored. At the automatic checkpoint level the
+// forward pass keeps U, which saves the first of the six.
 #include <algorithm>
 
 #include "cuda/io/aligned.cuh"
@@ -86,13 +87,31 @@ ChunkedSweep sweep_of(const Driver& driver, const SweepTensors& t) {
           /*writes_u=*/solves && t.u.width > 0};
 }
 
+bool keeps_U(const Call& call) { return call.keeps_links() && call.keeps_states(); }
+
+/// U or Z.
+struct Solution {
+  Tokens tensor{};
+  TileUnits units{};
+
+  static Solution take(Arena& arena, const Call& call) {
+    return {take_tokens(arena, call.v, call.v.heads, round_up(call.v.width, 8), call.v.dtype),
+            TileUnits::take(arena, call)};
+  }
+};
+
 Launches forward(const Call& call, Arenas& arenas) {
   const AlignedCall aligned(call, AlignedVectors::forward(arenas.workspace, call),
                             arenas.workspace);
   const Driver driver =
       driver_for(call, arenas.workspace, call.keeps_links(), place_of_links(call, arenas));
+  const Solution U = keeps_U(call) ? Solution::take(arenas.saved, call) : Solution{};
   return [=](void* stream) {
-    driver.run(sweep_of(driver, output_sweep(aligned.begin(call, stream))), stream);
+    SweepTensors tensors = output_sweep(aligned.begin(call, stream));
+    tensors.u = U.tensor;
+    ChunkedSweep sweep = sweep_of(driver, tensors);
+    sweep.u_units = U.units;
+    driver.run(sweep, stream);
     aligned.end(call, stream);
   };
 }
@@ -104,20 +123,17 @@ Launches backward(const Call& call, Arenas& arenas) {
   AlignedCall aligned(call, AlignedVectors::backward(workspace, call, parts), workspace);
   aligned.da = AlignedCopy::vectors(workspace, call.da, parts);
   aligned.db = AlignedCopy::vectors(workspace, call.db, parts);
-  const Tokens& v = aligned.vectors.v.tensor();
-  const Tokens U = take_tokens(workspace, v, v.heads, v.width, v.dtype);
-  const Tokens Z = take_tokens(workspace, v, v.heads, v.width, v.dtype);
-  const TileUnits U_units = TileUnits::take(workspace, call);
-  const TileUnits Z_units = TileUnits::take(workspace, call);
   const Driver forwards =
       driver_for(call, workspace, /*is_shared=*/true, place_of_links(call, arenas));
   const Driver backwards = driver_for(call, workspace, /*is_shared=*/true);
+  const Solution U = Solution::take(keeps_U(call) ? arenas.saved : workspace, call);
+  const Solution Z = Solution::take(workspace, call);
 
   return [=](void* stream) {
     const Call usable = aligned.begin(call, stream);
     const auto units_of = [&](const Tokens& tensor) {
-      if (tensor.data == U.data) return U_units;
-      return tensor.data == Z.data ? Z_units : TileUnits{};
+      if (tensor.data == U.tensor.data) return U.units;
+      return tensor.data == Z.tensor.data ? Z.units : TileUnits{};
     };
     const auto sweep = [&](const SweepTensors& t) {
       ChunkedSweep chunked = sweep_of(t.direction.backwards() ? backwards : forwards, t);
@@ -126,11 +142,14 @@ Launches backward(const Call& call, Arenas& arenas) {
       chunked.u_units = units_of(t.u);
       return chunked;
     };
-    const auto [for_U, for_Z] = solving_sweeps(usable, U, Z);
-    forwards.resume(sweep(for_U), stream);  // (S1)
+    const auto [for_U, for_Z] = solving_sweeps(usable, U.tensor, Z.tensor);
+    keeps_U(call) ? forwards.plan(sweep(for_U), stream)
+                  : forwards.resume(sweep(for_U), stream);  // (S1)
     backwards.run(sweep(for_Z), stream);
     // These carry the same two states, so they start from the same links.
-    for (const auto& t : reading_sweeps(usable, U, Z)) Driver::run_again(sweep(t), stream);
+    const auto [dq, da, dk, db] = reading_sweeps(usable, U.tensor, Z.tensor);
+    Driver::run_again(sweep(dq), sweep(da), stream);
+    Driver::run_again(sweep(dk), sweep(db), stream);
     aligned.end(call, stream);
   };
 }

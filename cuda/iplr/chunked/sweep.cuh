@@ -69,4 +69,9 @@ struct ChunkedSweep : CommonSweep {
 
 void launch_sweep(const ChunkedSweep& sweep, void* stream);
 
+#ifdef CW_HOPPER
+/// The second sweep runs too if the first has_twin.
+void launch_sweeps(const ChunkedSweep& sweep, const ChunkedSweep& twin, void* stream);
+#endif
+
 }  // namespace chunkwise::kernels::iplr::CW_RUNG

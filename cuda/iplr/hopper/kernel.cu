@@ -115,10 +115,12 @@ struct Block : BlockAtWork<ChunkedSweep, Memory> {
 
 }  // namespace
 
-void launch_sweep(const ChunkedSweep& sweep, void* stream) {
+void launch_sweeps(const ChunkedSweep& sweep, const ChunkedSweep& twin, void* stream) {
   with_key_tiles(sweep, [&]<class T, int kKeys>() {
-    launch_block<Block<Memory<T, kKeys, kValueTilesBeside<kKeys>>>>(sweep, stream);
+    launch_twins<Block<Memory<T, kKeys, kValueTilesBeside<kKeys>>>>(sweep, twin, stream);
   });
 }
+
+void launch_sweep(const ChunkedSweep& sweep, void* stream) { launch_sweeps(sweep, sweep, stream); }
 
 }  // namespace chunkwise::kernels::iplr::hopper

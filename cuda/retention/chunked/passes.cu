@@ -78,8 +78,8 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
     const auto [dq, dk, dv] = gradient_sweeps(aligned, call);
     aligned.copy_in(stream);
     forwards.resume(sweep_of(forwards, dq, call, /*transposed=*/true), stream);
-    backwards.run(sweep_of(backwards, dk, call, /*transposed=*/true), stream);
-    Driver::run_again(sweep_of(backwards, dv, call), stream);  // It has the same state as dk.
+    backwards.run_both(sweep_of(backwards, dk, call, /*transposed=*/true),
+                       sweep_of(backwards, dv, call), stream);
     aligned.copy_out(call, stream);
   };
 }

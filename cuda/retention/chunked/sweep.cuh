@@ -26,6 +26,11 @@ struct ChunkedSweep : CommonSweep {
 
 void launch_sweep(const ChunkedSweep& sweep, void* stream);
 
+#ifdef CW_HOPPER
+/// The second sweep runs too if the first has_twin.
+void launch_sweeps(const ChunkedSweep& sweep, const ChunkedSweep& twin, void* stream);
+#endif
+
 /// The attention map, on tensor cores. q and k must fit a TileLoader.
 void write_map(const Call& call, const Tokens& q, const Tokens& k, void* stream);
 

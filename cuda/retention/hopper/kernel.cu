@@ -46,9 +46,12 @@ struct Block : ChunkSteps<T, kKeyTiles> {
 
 }  // namespace
 
-void launch_sweep(const ChunkedSweep& sweep, void* stream) {
-  with_key_tiles(
-      sweep, [&]<class T, int kKeyTiles>() { launch_block<Block<T, kKeyTiles>>(sweep, stream); });
+void launch_sweeps(const ChunkedSweep& sweep, const ChunkedSweep& twin, void* stream) {
+  with_key_tiles(sweep, [&]<class T, int kKeyTiles>() {
+    launch_twins<Block<T, kKeyTiles>>(sweep, twin, stream);
+  });
 }
+
+void launch_sweep(const ChunkedSweep& sweep, void* stream) { launch_sweeps(sweep, sweep, stream); }
 
 }  // namespace chunkwise::kernels::retention::hopper

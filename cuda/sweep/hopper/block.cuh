@@ -115,10 +115,7 @@ struct WarpSpecialized {
 
   template <class Played, bool kIsFirst>
   CW_DEVICE void play_in_step(int index, Scheduler& scheduler, Shared& memory) const {
-    const auto sync_roles = [&] {
-      arrive_and_wait(memory.schedule.roles);
-      sync_group();  // Without it, ptxas takes the warps to have diverged, which costs 5%.
-    };
+    const auto sync_roles = [&] { Scheduler::meet(memory.schedule); };
     while (true) {
       at_work(scheduler, memory).play(Played{}, index);
       if (!scheduler.template next<kIsFirst>(sync_roles)) return;
@@ -162,7 +159,28 @@ template <class Block>
 void launch_block(const typename Block::Sweep& sweep, void* stream) {
   using Kernel = WarpSpecialized<Block>;
   launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm, Kernel::Scheduler::kOverlaps),
-         stream, sweep.phase == Phase::early ? Start::beside_previous : Start::after_previous);
+         stream, sweep.start());
+}
+
+/// One kernel for a sweep, and its twin if it has one.
+template <class Block>
+struct Twins {
+  using Kernel = WarpSpecialized<Block>;
+  using Shared = Kernel::Shared;
+  static constexpr int kThreads = Kernel::kThreads;
+  static constexpr int kBlocksPerSm = Kernel::kBlocksPerSm;
+
+  Kernel kernels[2];
+
+  CW_DEVICE void run(Shared& memory) const { kernels[kernels[0].sweep.twin()].run(memory); }
+};
+
+template <class Block>
+void launch_twins(const typename Block::Sweep& sweep, const typename Block::Sweep& twin,
+                  void* stream) {
+  static_assert(!Twins<Block>::Kernel::Scheduler::kOverlaps);
+  launch(Twins<Block>{{{sweep}, {twin}}}, blocks_for(sweep, Twins<Block>::kBlocksPerSm), stream,
+         sweep.start());
 }
 
 }  // namespace chunkwise::kernels::inline hopper

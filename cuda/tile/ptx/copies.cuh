@@ -62,6 +62,9 @@ CW_DEVICE void fence_async() {
 #endif
 }
 
+/// The same for global memory: between TMA's writes and a flag that tells another block of them.
+CW_DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
 /// Loads the 64 x 64 box at `c`, swizzled. What lies outside the tensor arrives as zeros.
 CW_DEVICE void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full) {
   asm volatile(
@@ -77,6 +80,15 @@ CW_DEVICE void store_box(const TensorMap& map, const Coordinates& c, const void*
   asm volatile(
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];" ::
           "r"(shared_address(tile)),
+      "l"(&map), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
+      : "memory");
+}
+
+/// The same, but each element is added to what is there, and the sum is rounded.
+CW_DEVICE void add_box(const TensorMap& map, const Coordinates& c, const void* tile) {
+  asm volatile(
+      "cp.reduce.async.bulk.tensor.5d.global.shared::cta.add.bulk_group"
+      " [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(shared_address(tile)),
       "l"(&map), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]), "r"(c.at[4])
       : "memory");
 }
@@ -116,5 +128,8 @@ CW_DEVICE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 #endif
 }
+
+/// Waits until they have also written global memory.
+CW_DEVICE void wait_until_stored() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 }  // namespace chunkwise::tile

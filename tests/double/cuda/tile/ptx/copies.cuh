@@ -13,10 +13,12 @@ void wait_for_pieces();
 void arrive_after_pieces(Barrier& full);
 void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full);
 void store_box(const TensorMap& map, const Coordinates& c, const void* tile);
+void add_box(const TensorMap& map, const Coordinates& c, const void* tile);
 void load_bytes(void* shared, const void* global, int bytes, Barrier& full);
 void store_bytes(void* global, const void* shared, int bytes);
 void commit_stores();
 void wait_for_stores();
+inline void wait_until_stored() { wait_for_stores(); }
 
 template <class Word>
 std::uint32_t load_if(bool is_wanted, const Word* global) {
@@ -25,6 +27,7 @@ std::uint32_t load_if(bool is_wanted, const Word* global) {
 
 // The double has one path to memory, and no cache.
 inline void fence_async() {}
+inline void fence_async_global() {}
 inline void store_in_passing(Piece& global, Piece piece) { global = piece; }
 inline void prefetch_box(const TensorMap& /*map*/, const Coordinates& /*c*/) {}
 inline void prefetch_bytes(const void* /*global*/, int /*bytes*/) {}

@@ -72,7 +72,8 @@ struct PreparedLayout : Layout<Delta, Element, /*kIsPaged=*/false> {
   static constexpr BlockShape kBlock{Delta::kKeyTiles, kGroups};
   static constexpr int kSlots = kHopper ? 2 : 1;
   static constexpr bool kPrepared = true;
-  static constexpr bool kFed = kHopper;  ///< Whether a producer makes its copies: see fed.cuh.
+  static constexpr bool kFed =
+      kHopper;  ///< Whether a producer makes its copies: see hopper/fed.cuh.
 };
 
 /// Calls f.operator()<Layout>() for a call with keys of size K.

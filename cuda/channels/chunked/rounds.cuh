@@ -7,14 +7,14 @@
 // Preparing needs many registers and is mostly plain arithmetic, so every warp should help with it.
 //
 // If prepare.cu has prepared all chunks, a round only loads one and carries the state through it.
-// On Hopper, fed.cuh then takes the place of this skeleton.
+// On Hopper, hopper/fed.cuh then takes the place of this skeleton.
 #pragma once
 
 #include "cuda/channels/chunked/group.cuh"
 #include "cuda/tile/launch.cuh"
 
 #ifdef CW_HOPPER
-#include "cuda/channels/chunked/fed.cuh"
+#include "cuda/channels/hopper/fed.cuh"
 #endif
 
 namespace chunkwise::kernels::channels::CW_RUNG {

@@ -8,7 +8,7 @@
 
 namespace chunkwise::kernels::channels::hopper {
 
-/// `Worker` is as in rounds.cuh.
+/// `Worker` is as in chunked/rounds.cuh.
 template <class Worker>
 struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
   using Base = BlockAtWork<ChannelSweep, typename Worker::Memory>;

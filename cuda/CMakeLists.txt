@@ -6,8 +6,8 @@ if(NOT CHUNKWISE_CUDA)
 endif()
 
 include(sources.cmake)
-chunkwise_batch(portable_sources portable 12)
-chunkwise_batch(hopper_sources hopper 8)
+chunkwise_batch(portable_sources portable 8)
+chunkwise_batch(hopper_sources hopper 5)
 add_library(chunkwise_cuda STATIC ${host_sources} ${portable_sources} tile/runtime.cpp)
 target_link_libraries(chunkwise_cuda PUBLIC chunkwise_core PRIVATE CUDA::cudart_static)
 target_compile_options(chunkwise_cuda

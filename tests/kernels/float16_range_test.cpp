@@ -68,6 +68,16 @@ const Factors kAllSmall{{"q", 1e-3},  {"k", 1e-3},  {"v", 1e-3},
 
 TEST_SUITE_BEGIN("float16_range");
 
+TEST_CASE("the parts of a key head's gradients keep their digits below the normal range") {
+  Recipe recipe = head_of(70, 64, 64);
+  recipe.sizes.HV = 2;
+  for (const Subject& s : chunked_in_float16()) {
+    if (s.op.name != "gated_delta_rule") continue;
+    check_all_results(
+        s, scaled(s.make(recipe), {{"do", 1e-2}, {"dht", 1e-3}, {"v", 1e-2}, {"h0", 1e-3}}));
+  }
+}
+
 TEST_CASE("in float16 the inputs may have any size") {
   for (const Factors& factors : std::vector<Factors>{
            kSmallKeys,

@@ -72,8 +72,8 @@ struct PreparedLayout : Layout<Delta, Element, /*kIsPaged=*/false> {
   static constexpr BlockShape kBlock{Delta::kKeyTiles, kGroups};
   static constexpr int kSlots = kHopper ? 2 : 1;
   static constexpr bool kPrepared = true;
-  static constexpr bool kFed =
-      kHopper;  ///< Whether a producer makes its copies: see hopper/fed.cuh.
+  /// Whether a producer makes its copies: see hopper/fed.cuh.
+  static constexpr bool kFed = kHopper;
 };
 
 /// Calls f.operator()<Layout>() for a call with keys of size K.

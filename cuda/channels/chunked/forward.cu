@@ -64,8 +64,9 @@ struct Forward : Group<L> {
       for (int p = 0; p < tiles; ++p) {
         levels.add(this->keys(p), slot.of_keys[p].units, this->gates(p),
                    this->receive_keys(chunk, p));
-        if (warp_in_group() == 0)
+        if (warp_in_group() == 0) {
           slot.of_keys[p].decay.pairs[lane()] = slot.totals.decay_over_chunk();
+        }
         sync_group();  // No warp still reads the scratch.
       }
       if (columns_come_last) producers.late.start([&](auto&& full) { load_columns(first, full); });
@@ -106,7 +107,8 @@ struct Forward : Group<L> {
     sync_group();  // The tile is complete.
   }
 
-  /// Brings them into the L2 cache. Prefetching further ahead would evict what is yet to be read.
+  /// Brings a round's columns into the L2 cache. Any further ahead, they would evict what is
+  /// unread.
   CW_DEVICE void prefetch_columns(int first) const {
     this->for_each_chunk(first, [&](int /*i*/, const ChunkRows& rows) {
       sweep.in.template prefetch<1>(rows, work.head, this->value_tile());

@@ -133,7 +133,6 @@ Launches forward(const Call& call, Arenas& arenas) {
   const Sweeper sweeper(call, choose(call, /*backward=*/false, keeps), arenas.workspace);
   const AlignedCopy o = AlignedCopy::vectors(arenas.workspace, call.o, Sizes(call).key_slices());
   const Kept kept = Kept::take(keeps ? arenas.saved : arenas.workspace, call, keeps);
-  if (prepares_first(call)) check_blocks(EveryChunk(call).size());
 
   return [=](void* stream) {
     const Inputs inputs = aligned.copy_in(call, stream);

@@ -47,8 +47,9 @@ struct Prepare {
       wait_for_stores();  // The last tile's operands have left.
       keys.load(gates, inputs, chunk, p, full);
     });
-    if (p == 0)
+    if (p == 0) {
       BetaInFlight::from(inputs, chunk.rows, chunk.head).store(slot.beta, inputs, chunk.rows);
+    }
     if (is_prefetcher()) prefetch_after(keys, chunk, p);
     producer.wait();
     levels.add(keys, scales.units, gates,

@@ -7,7 +7,7 @@
 // Preparing needs many registers and is mostly plain arithmetic, so every warp should help with it.
 //
 // If prepare.cu has prepared all chunks, a round only loads one and carries the state through it.
-// On Hopper, hopper/fed.cuh then takes the place of this skeleton.
+// The Hopper rung has another skeleton for that, in hopper/fed.cuh.
 #pragma once
 
 #include "cuda/channels/chunked/group.cuh"

@@ -27,13 +27,13 @@ PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
 ROOFLINE = ROOT / "docs" / "figures" / "rungs-roofline.svg"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end of table -->)", re.DOTALL)
 HEADLINES = {
-    "delta/d128": "Delta rule",
     "gated/qwen": "Gated delta rule",
+    "kda/d128": "KDA",
+    "delta/d128": "Delta rule",
     "iplr/d128": "IPLR",
     "retention/d128": "Retention",
     "simple_gla/d128": "Simple GLA",
     "gla/d128": "GLA",
-    "kda/d128": "KDA",
     "gdn2/d128": "GDN-2",
     "dplr/rwkv7": "DPLR (RWKV-7)",
     "based/d16": "Based",
@@ -58,9 +58,10 @@ def is_timed(workload: str, *runs: Run) -> bool:
     return all(f"{workload}/{each}" in run.rows for run in runs for each in PASSES)
 
 
-def headlines(workloads: Workloads, ours: Run, fla: Run) -> Table:
+def headlines(workloads: Workloads, ours: Run, card: Card) -> Table:
     def times(row: str) -> str:
-        theirs = f"{fla.rows[row].ms:.2f}" if row in fla.rows else "none"
+        best = card.best_peer(row)
+        theirs = f"{best[0].short_name} {best[1].ms:.2f}" if best else "none"
         return f"{ours.rows[row].ms:.2f} ({theirs})"
 
     rows = [
@@ -68,8 +69,7 @@ def headlines(workloads: Workloads, ours: Run, fla: Run) -> Table:
         for name, title in HEADLINES.items()
         if is_timed(name, ours)
     ]
-    passes = (f"{title} ({fla.label})" for title in PASSES.values())
-    return Table(["Operator", "Tokens", "Heads", "K x V", *passes], rows, 4)
+    return Table(["Operator", "Tokens", "Heads", "K x V", *PASSES.values()], rows, 4)
 
 
 def time(workloads: Workloads, ours: Run, fla: Run) -> Table:
@@ -140,10 +140,11 @@ def make_tables(folder: Path) -> dict[str, Table]:
     files = sorted(folder.glob("*-chunkwise.json"))
     runs = {file.name.removesuffix("-chunkwise.json").upper(): read(file) for file in files}
     card = Card(ours.card, [ours], list(peers.values()))
-    beside_fla = (headlines, time, attention, memory)
+    beside_fla = (time, attention, memory)
     return {
         **{make.__name__: make(workloads, ours, fla) for make in beside_fla},
         **{name: against(ours, peer) for name, peer in peers.items()},
+        "headlines": headlines(workloads, ours, card),
         "peers": summaries.best_peers(card),
         "rungs": summaries.rungs(ours, fla),
         "roofline": tables.rungs_roofline(ours),

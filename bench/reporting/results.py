@@ -73,6 +73,11 @@ class Run:
         return label
 
     @property
+    def short_name(self) -> str:
+        """The library whose kernels ran, with no version. FLA may hand a call to FlashQLA."""
+        return "FlashQLA" if "FlashQLA" in self.label else self.label.split()[0]
+
+    @property
     def build(self) -> str:
         """The same with the commit, if the file has one."""
         commit = self.context.get("commit")

@@ -2,9 +2,16 @@
 # chunkwise_harness, and after it chunkwise_cuda and chunkwise_gpu, or the tests' doubles of both.
 file(GLOB sources CONFIGURE_DEPENDS callback/*.cpp cases/*.cpp conventions/*.cpp diagnosis/*.cpp
      files/*.cpp judge/*.cpp operators/*.cpp support/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/safetensors\\.cpp$") # It has flags of its own.
+# tests/fuzz links its own copies of the reader and of these, so they share no batch with the rest.
+set(reader ${sources})
+list(FILTER reader INCLUDE REGEX "/files/[^/]*$")
+set(alone cases/case.cpp files/safetensors.cpp support/tensor.cpp support/text.cpp)
+list(TRANSFORM alone PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(REMOVE_ITEM sources ${reader} ${alone})
+list(REMOVE_ITEM reader ${alone})
+chunkwise_batch(reader reader 1)
 chunkwise_batch(sources harness 8)
-add_library(chunkwise_harness STATIC ${sources} files/safetensors.cpp gpu/gpu_case.cpp)
+add_library(chunkwise_harness STATIC ${sources} ${reader} ${alone} gpu/gpu_case.cpp)
 target_link_libraries(
   chunkwise_harness
   PUBLIC chunkwise_reference chunkwise_core Threads::Threads

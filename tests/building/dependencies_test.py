@@ -40,7 +40,7 @@ class Dependencies(OnScratchMachine):
         options = ("CHUNKWISE_CUDA=OFF", "CHUNKWISE_TESTS=OFF", "CHUNKWISE_BENCH=OFF")
         self.configure(ROOT, "-DFETCHCONTENT_FULLY_DISCONNECTED=ON", *(f"-D{o}" for o in options))
         commands = (self.build / "compile_commands.json").read_text()
-        self.assertRegex(commands, r"-isystem \S+/Eigen3-5.0.1 .*reference/iplr/chunked.cpp")
+        self.assertRegex(commands, r"-isystem \S+/Eigen3-5.0.1 .*reference/iplr/call.cpp")
 
     def test_every_download_has_a_hash(self):
         packages = ["Eigen3", "CLI11", "nlohmann_json", "doctest", "rapidcheck", "benchmark"]

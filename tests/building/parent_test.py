@@ -70,7 +70,7 @@ class Parent(OnScratchMachine):
     def test_the_parents_architectures_reach_its_own_files_alone(self):
         self.configure_parent(PARENTS_FLAGS, ASYNCHRONOUS)
         self.assertEqual(architectures(self.command_for("/product.cu")), {"90a"})
-        self.assertEqual(architectures(self.command_for("/wy.cu")), {"90"})
+        self.assertEqual(architectures(self.command_for("/portable_0.cu")), {"90"})
         self.assertEqual(
             architectures(self.command_for("/own.cu")), {"75", "80", "86", "87", "89", "90"}
         )

@@ -97,6 +97,16 @@ CW_DEVICE Accumulator operator*(Pair factors, const Accumulator& tile) {
       [&](int i) { return (i / 2 % 2 == 0 ? factors.first : factors.second) * tile.x[i]; });
 }
 
+/// Adds one number to each of this thread's two rows, or subtracts it.
+CW_DEVICE Accumulator operator+(const Accumulator& tile, Pair terms) {
+  return make_tile(
+      [&](int i) { return tile.x[i] + (i / 2 % 2 == 0 ? terms.first : terms.second); });
+}
+
+CW_DEVICE Accumulator operator-(const Accumulator& tile, Pair terms) {
+  return tile + Pair{-terms.first, -terms.second};
+}
+
 /// Calls f(row, its number) in one of the four lanes that share each row.
 template <class Function>
 CW_DEVICE void for_own_rows(Pair numbers, const Function& f) {

@@ -27,25 +27,27 @@ struct SharedMoments {
   float c[4];        ///< Four partial sums.
   float M_unit;
 
-  /// The gradient of z at `part` times x, for each of this warp's 16 vectors x.
-  CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor, float part = 1) const {
+  /// The gradient of z at each of this warp's 16 vectors x.
+  CW_DEVICE BlockSum slope_at(const Block16<T>& x, float factor) const {
     const Quad own_m = m[lane() % 4];
-    const float M_factor = part * factor * (kNeedsUnits<T> ? M_unit : 1.0f);
+    const float M_factor = factor * (kNeedsUnits<T> ? M_unit : 1.0f);
     BlockSum slope = x.times(M[lane()]);
     unrolled<8>(
         [&](int e) { slope.x[e] = factor * (own_m.x[e / 4 * 2 + e % 2] + M_factor * slope.x[e]); });
     return slope;
   }
 
-  /// This lane's partial sum of z, for each of its two rows. Four lanes share a row. (B6)
-  CW_DEVICE Pair terms_of_z(const Block16<T>& x, float factor) const {
-    const BlockSum slope = slope_at(x, factor, 0.5f);
-    float terms[] = {c[lane() % 4], c[lane() % 4]};
+  /// This lane's partial sum of z, for each of its two rows. Four lanes share a row. A quadratic
+  /// rises from 0 to x by the mean of its slopes at the two. (B6)
+  CW_DEVICE Pair terms_of_z(const Block16<T>& x, float factor, BlockSum slope) const {
+    const Quad own_m = m[lane() % 4];
+    unrolled<8>([&](int e) { slope.x[e] += factor * own_m.x[e / 4 * 2 + e % 2]; });
+    float terms[2] = {};
     unrolled<4>([&](int matrix) {
       const Pair two = unpack<T>(x.pair[0][matrix]);
       terms[matrix % 2] += two.first * slope.x[2 * matrix] + two.second * slope.x[2 * matrix + 1];
     });
-    return {terms[0], terms[1]};
+    return {c[lane() % 4] + terms[0] / 2, c[lane() % 4] + terms[1] / 2};
   }
 
   /// The same for D, the size of the terms whose roundings z contains. (B16)
@@ -65,6 +67,18 @@ struct SharedMoments {
 template <class T>
 CW_DEVICE Block16<T> own_vectors(const SharedTile<T> (&x)[1]) {
   return Block16<T>::template load<false>(x, warp_in_group(), 0);
+}
+
+/// Flags the head for the float64 fallback, if the state's terms cancel too much in either of this
+/// thread's rows. (B16)
+CW_DEVICE void flag_cancellation(const auto& sweep, const Work& work, int step, Pair terms_of_D,
+                                 Pair z) {
+  const bool first = sum_lanes<4>(terms_of_D.first) > kMostCancellation * z.first;
+  const bool second = sum_lanes<4>(terms_of_D.second) > kMostCancellation * z.second;
+  if (!first && !second) return;
+  const int token = sweep.rows_at(work, step).first + (first ? row_of(0) : row_of(2));
+  raise_to(&sweep.flags.at(work.segment.sequence, work.head),
+           FallbackFlags::from_token(sweep.sequences, token));
 }
 
 /// The running moments, in the registers of one warp. y is loaded unscaled, and the sweep's map

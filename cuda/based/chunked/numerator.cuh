@@ -17,7 +17,7 @@ struct Numerator {
   Tokens dz;       ///< dz_total. Zero if absent.
   Tokens dz_parts;
 
-  /// Without `use_norm` there are no weights, and dz is the caller's. With it a first sweep must
+  /// Without `use_norm` there are no weights, and dz is the caller's. With it a first kernel must
   /// write `weights`, and `parts` heads of `dz_parts` for each of dz's.
   Numerator(const Call& call, std::int64_t parts, Arena& workspace);
 

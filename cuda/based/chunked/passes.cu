@@ -17,17 +17,19 @@ constexpr BlockShape kBlock{kFeatureTiles, 1};
 
 enum class Job : std::uint8_t {
   outputs,
-  gradients,        ///< Two sweeps with the same state.
-  exact_gradients,  ///< The same, from states that only an exact summary can give.
+  dq,         ///< From states that only an exact summary can give.
+  dv_and_dk,  ///< Two sweeps with the same state.
 };
 
 Strategy strategy_of(const Call& call, Job job) {
   const ChunkCost summary = chunk_cost(0.95f, 2);
-  const Costs costs = job == Job::outputs ? forward_costs(chunk_cost(1.2f, 3), summary)
-                                          : Costs{chunk_cost(3.0f, 6), summary, kHalfEnds};
-  return strategy_for(call, {.blocks = call.shape.HV * slices_of(call),
-                             .costs = costs,
-                             .hands_on = job != Job::exact_gradients});
+  const Costs costs =
+      job == Job::outputs
+          ? forward_costs(chunk_cost(1.2f, 3), summary)
+          : Costs{job == Job::dq ? chunk_cost(2.0f, 3) : chunk_cost(3.0f, 6), summary, kHalfEnds};
+  return strategy_for(
+      call,
+      {.blocks = call.shape.HV * slices_of(call), .costs = costs, .hands_on = job != Job::dq});
 }
 
 /// The state has one more column than the values: the normalizer's.
@@ -93,10 +95,9 @@ Launches chunked_forward(const Call& call, Arenas& arenas) {
 
 Launches chunked_backward(const Call& call, Arenas& arenas) {
   const auto aligned = AlignedVectors::backward(arenas.workspace, call, slices_of(call));
-  const Driver forward_driver =
-      driver_for(call, arenas.workspace, call.use_norm ? Job::exact_gradients : Job::gradients);
+  const Driver forward_driver = driver_for(call, arenas.workspace, Job::dq);
   const Numerator numerator(call, slices_of(call), arenas.workspace);
-  const Driver backward_driver = driver_for(call, arenas.workspace, Job::gradients);
+  const Driver backward_driver = driver_for(call, arenas.workspace, Job::dv_and_dk);
   const FallbackFlags flags(call, arenas.workspace);
 
   return [=](void* stream) {
@@ -106,21 +107,13 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
                                      aligned.k, aligned.q, N);
     aligned.copy_in(stream);
     flags.reset(call, /*has_later_queries=*/call.dht.first.data != nullptr, stream);
-    if (call.use_norm) {  // (B8)
-      const ExtendedValues given{N.map, call.dz, /*otherwise=*/0};
-      forward_driver.run(
-          ValueSweep{forwards, Finds::numerator, flags, /*out=*/{}, numerator.weights,
-                     /*normalize=*/true, given, numerator.dz_parts},
-          ValueSweep{forwards, Finds::exact_summary}, stream);
-      numerator.add_parts(stream);
-    } else {  // This sweep only sets the flags. Its outputs go to dv, which is overwritten below.
-      forward_driver.run(ValueSweep{forwards, Finds::outputs, flags, aligned.dv.map()}, stream);
-    }
-    // Each sweep starts where the last one ended, which is still in the L2 cache.
+    const ExtendedValues given{N.map, call.dz, /*otherwise=*/0};
+    forward_driver.run(GradientSweep{forwards, given, aligned.dq.map(), flags, call.use_norm,
+                                     numerator.weights, numerator.dz_parts},
+                       ValueSweep{forwards, Finds::exact_summary}, stream);  // (B8), (B11)
+    numerator.add_parts(stream);
     backward_driver.run(ValueSweep{backwards, Finds::dv, /*flags=*/{}, aligned.dv.map()},
-                        stream);  // (B10)
-    Driver::run_again(GradientSweep{forwards, N, aligned.dq.map(), call.use_norm, call.dz},
-                      stream);                                                              // (B11)
+                        stream);                                                            // (B10)
     Driver::run_again(GradientSweep{backwards, forwards.value, aligned.dk.map()}, stream);  // (B12)
     recompute_backward(on_aligned_copies(call, aligned), flags, numerator.weights, numerator.dz,
                        stream);

@@ -2,12 +2,11 @@
 // build in shared memory, with values that have one more column, `extra`. A block takes 64 of the
 // other columns.
 //
-//     kernel      for        query   key   value, extra   direction   given
-//     values      o, z       q       k     v, 1           forwards
-//     values      1 / z, dz  q       k     v, 1           forwards    dO, the caller's dz
-//     values      dv         k       q     N, dz          backwards
-//     gradients   dq         q       k     v, 1           forwards    N, dz
-//     gradients   dk         k       q     N, dz          backwards   v, 1
+//     kernel      for             query   key   value, extra   direction   given
+//     values      o, z            q       k     v, 1           forwards
+//     values      dv              k       q     N, dz          backwards
+//     gradients   dq, 1 / z, dz   q       k     v, 1           forwards    dO, the caller's dz
+//     gradients   dk              k       q     N, dz          backwards   v
 #pragma once
 
 #include <cstdint>
@@ -25,7 +24,7 @@ struct ExtendedValues {
   TileLoader map;
   Tokens extra;
   float otherwise;   ///< The extra column, if that tensor is absent.
-  Tokens weights{};  ///< One if absent. If they are there, so is `extra`.
+  Tokens weights{};  ///< One if absent. With them, `extra` is the Numerator's too.
 
   CW_DEVICE Pair read_extra(const ChunkRows& rows, int head) const {
     return read_scalars_or(extra, otherwise, rows, head);
@@ -38,8 +37,15 @@ struct ExtendedValues {
   /// Issues both loads together. Each takes about as long as a chunk, and a branch between them
   /// would make the second wait for the first.
   CW_DEVICE Both read_both(const ChunkRows& rows, int head) const {
-    if (weights.data) return {read_scalars(extra, rows, head), read_scalars(weights, rows, head)};
-    return {read_extra(rows, head), read_scalars_or({}, 1, rows, head)};
+    if (!weights.data) return {read_extra(rows, head), read_scalars_or({}, 1, rows, head)};
+    // The two are float32 and laid out alike.
+    const std::int64_t first = weights.row(rows.batch, rows.first, head);
+    const auto read = [&](const Tokens& floats, int t) {
+      return float_from_bits(
+          load_if(t < rows.count, static_cast<const std::uint32_t*>(floats.data) + first + t));
+    };
+    const int t = 2 * lane();
+    return {{read(extra, t), read(extra, t + 1)}, {read(weights, t), read(weights, t + 1)}};
   }
 };
 
@@ -58,26 +64,16 @@ struct Sweep : CommonSweep {
   CW_DEVICE State extra_of(const State& state) const { return state.some_columns(V, 1); }
 };
 
-/// Keeps the tokens that a query sees.
-template <bool kBackwards>
-CW_DEVICE Accumulator causal(const Accumulator& scores) {
-  return kBackwards ? upper(scores) : lower(scores);
-}
-
-/// What the values kernel computes: the first three rows of the table above. `outputs` and `dv`
-/// also summarize the segments of a split sequence. `exact_summary` only summarizes, for the
-/// Numerator and for dq.
-enum class Finds : std::uint8_t { outputs, numerator, dv, exact_summary };
+/// What the values kernel computes: the first two rows of the table above. Both also summarize the
+/// segments of a split sequence. `exact_summary` only summarizes, for dq.
+enum class Finds : std::uint8_t { outputs, dv, exact_summary };
 
 struct ValueSweep : Sweep {
   Finds finds;
   FallbackFlags flags{};   ///< A forward sweep sets them.
   TileLoader out{};        ///< o or dv.
-  Tokens z{};              ///< Where to write z, if anywhere; or the Numerator's weights.
+  Tokens z{};              ///< Where to write z, if anywhere.
   bool normalize = false;  ///< Whether to divide by z.
-
-  ExtendedValues given{};  ///< For the Numerator: dO and the caller's dz.
-  Tokens dz_parts{};       ///< For the Numerator. Its head is head * slices + slice.
 };
 
 /// The gradients kernel reads the states in `carries`, and writes none.
@@ -85,8 +81,11 @@ struct GradientSweep : Sweep {
   ExtendedValues given;
   TileLoader out;  ///< With a head for each block: head * slices + slice.
 
-  bool normalize = false;  ///< For dq: whether o was divided by z.
-  Tokens callers_dz{};     ///< For dq: the part of `given.extra` that the caller passed.
+  // The rest is for dq.
+  FallbackFlags flags{};
+  bool normalize = false;  ///< Whether o was divided by z. The sweep then writes the Numerator:
+  Tokens weights{};
+  Tokens dz_parts{};  ///< With a head for each block.
 };
 
 void launch_sweep(const ValueSweep& sweep, void* stream);
@@ -97,7 +96,6 @@ template <class Function>
 void with_variant(const ValueSweep& sweep, const Function& f) {
   with_type(sweep.dtype, [&]<class T>() {
     if (sweep.finds == Finds::outputs) return f.template operator()<T, Finds::outputs>();
-    if (sweep.finds == Finds::numerator) return f.template operator()<T, Finds::numerator>();
     if (sweep.finds == Finds::dv) return f.template operator()<T, Finds::dv>();
     return f.template operator()<T, Finds::exact_summary>();
   });

@@ -1,4 +1,4 @@
-// The roles of the kernel for Based's outputs, its Numerator and, sweeping backwards, its dv.
+// The roles of the kernel for Based's outputs and, sweeping backwards, its dv.
 //
 //     producer -- q, k, V, extra --> scorers -- Q, K, P, 1 / z --> carrier -- O --> producer
 //
@@ -18,24 +18,20 @@
 
 namespace chunkwise::kernels::based::CW_RUNG {
 
-template <class T, Finds kFinds>
+template <class T>
 struct ValueMemory {
   using Scheduler = SerialScheduler;
-  static constexpr bool kDivides = kFinds == Finds::numerator;
-  static constexpr int kHopperStages = kDivides ? 3 : 4;
-  static constexpr int kStages = kHopper ? kHopperStages : 1;
+  static constexpr int kStages = kHopper ? 4 : 1;
   static constexpr int kFeatureSlots = kHopper ? 2 : 1;
 
   struct Stage {
     SharedTile<T> q[1], k[1];
-    SharedTile<T> V[kDivides ? 2 : 1][1];  ///< O overwrites V. For the Numerator, dO is second.
-
-    CW_DEVICE auto& dO() { return V[1]; }
+    SharedTile<T> V[1];  ///< O overwrites it.
   };
 
-  /// The values' extra column and, backwards, their weights; and the caller's dz.
+  /// The values' extra column and, backwards, their weights.
   struct Extras {
-    Vector value, weights, dz;
+    Vector value, weights;
   };
 
   struct Features {
@@ -49,7 +45,6 @@ struct ValueMemory {
     Vector factors;  ///< The epilogue's factors: 1 / z if o is normalized, times P's unit.
     Vector Q_units, P_units;
     float K_unit;
-    Vector dO_dot_O[4];            ///< For the Numerator: each warp's share.
     Vector K_sums[kFeatureTiles];  ///< For an exact summary.
   };
 
@@ -67,16 +62,15 @@ struct ValueMemory {
 };
 
 template <class T, Finds kFinds>
-struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
-  using Base = BlockAtWork<ValueSweep, ValueMemory<T, kFinds>>;
+struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T>> {
+  using Base = BlockAtWork<ValueSweep, ValueMemory<T>>;
   using Base::memory, Base::sweep, Base::work;
 
-  static constexpr bool kDivides = kFinds == Finds::numerator;
   static constexpr bool kBackwards = kFinds == Finds::dv;
   static constexpr bool kIsExactSummary = kFinds == Finds::exact_summary;
 
-  CW_DEVICE bool summarizes() const { return kIsExactSummary || (!kDivides && sweep.summarizes()); }
-  CW_DEVICE bool normalizes() const { return kDivides || (!kBackwards && sweep.normalize); }
+  CW_DEVICE bool summarizes() const { return kIsExactSummary || sweep.summarizes(); }
+  CW_DEVICE bool normalizes() const { return !kBackwards && sweep.normalize; }
   CW_DEVICE bool has_factors() const { return kNeedsUnits<T> || normalizes(); }
   CW_DEVICE int slot(int step) const { return memory.input_pipeline.slot(step); }
   CW_DEVICE auto& stage_at(int step) const { return memory.stages[slot(step)]; }
@@ -96,7 +90,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     for (int i = thread_index(); i < kSlots; i += kGroup)
       memory.state_rows[i] = state_row(i, sweep.K);
     for (auto& features : memory.features) {
-      clear_unused_slots(thread_index() < kTile ? features.Q : features.K, thread_index() % kTile);
+      clear_unused_slots(features.Q);
+      clear_unused_slots(features.K);
     }
   }
 
@@ -112,9 +107,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     multiply<kChunkedK>(dots, in.q[0], transposed(in.k[0]));
     wait_for(dots);
     const Accumulator p = taylor(dots, sweep.scale);  // (B5)
-    const RowsInUnits<T> P(causal<kBackwards>(kBackwards ? p * extras_at(step).weights : p));
+    const RowsInUnits<T> P(kBackwards ? upper(p * extras_at(step).weights) : lower(p));
     const Pair z = kBackwards ? Pair{} : find_z(step, P);
-    if constexpr (!kBackwards) flag_cancellation(step, z);
     const Pair divisors{fast_reciprocal(z.first + linear::kNormalizerEpsilon),
                         fast_reciprocal(z.second + linear::kNormalizerEpsilon)};
 
@@ -132,36 +126,37 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     });
   }
 
-  /// Half the threads take a key each, and half a query.
   CW_DEVICE void featurize(int step) const {
-    const int token = thread_index() % kTile;
-    const bool is_query = thread_index() % kGroup >= kTile;
-    const auto& in = stage_at(step);
-    auto& features = features_at(step);
-    if (!(is_query && summarizes())) {
-      const ScaledVector x(is_query ? in.q[0] : in.k[0], token,
-                           is_query ? sweep.query_map : sweep.key_map);
-      const float unit = kNeedsUnits<T> ? choose_unit(step, x, token, is_query) : 1.0f;
-      x.write_features(is_query ? features.Q : features.K, token,
-                       in_unit<T>(is_query ? 1.0f : weight_of(step, token), unit));
-    }
+    featurize_keys(step);
+    if (!summarizes()) featurize_queries(step);
     fence_async();
     if constexpr (kIsExactSummary) sum_features(step);
     memory.feature_pipeline.fill(step);
   }
 
-  CW_DEVICE float weight_of(int step, int key) const {
-    return kBackwards ? extras_at(step).weights[key] : 1.0f;
+  CW_DEVICE void featurize_keys(int step) const {
+    const SharedTile<T>& keys = stage_at(step).k[0];
+    if constexpr (!kNeedsUnits<T> && !kBackwards) {
+      write_monomials(features_at(step).K, keys);
+    } else {
+      const float unit = write_key_features(features_at(step).K, keys, sweep.key_map, [&](int t) {
+        return kBackwards ? extras_at(step).weights[t] : 1.0f;
+      });
+      if (kNeedsUnits<T> && thread_index() % kGroup == 0) stats_at(step).K_unit = unit;
+    }
   }
 
-  /// Returns the unit of a token's features, and stores it for the carrier.
-  CW_DEVICE float choose_unit(int step, const ScaledVector& x, int token, bool is_query) const {
-    auto& stats = stats_at(step);
-    if (is_query) return stats.Q_units[token] = top_unit(x.bound());
-    const float unit =
-        unit_of_keys(x, stage_at(step).k[0], token, [&](int key) { return weight_of(step, key); });
-    if (token == 0) stats.K_unit = unit;
-    return unit;
+  /// Backwards, the sweep's queries are the call's keys.
+  CW_DEVICE void featurize_queries(int step) const {
+    const SharedTile<T>& queries = stage_at(step).q[0];
+    if constexpr (!kNeedsUnits<T> && kBackwards) {
+      write_monomials(features_at(step).Q, queries);
+    } else {
+      const ScaledVector x(queries, sweep.query_map);
+      const float unit = kNeedsUnits<T> ? top_unit(x.bound()) : 1.0f;
+      if (kNeedsUnits<T> && own_half() == 0) stats_at(step).Q_units[own_token()] = unit;
+      x.write_features(features_at(step).Q, in_unit<T>(1, unit));
+    }
   }
 
   CW_DEVICE void sum_features(int step) const {
@@ -178,30 +173,21 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
   /// z for this thread's two rows. Only a forward sweep has one, and there the extra values are 1.
   /// It sums P after rounding, so that a token's weights add up to 1. (B6)
   CW_DEVICE Pair find_z(int step, const RowsInUnits<T>& P) const {
-    const Pair earlier =
-        moments_at(step).terms_of_z(own_vectors(stage_at(step).q), sweep.query_map.factor);
+    const auto& moments = moments_at(step);
+    const Block16<T> q = own_vectors(stage_at(step).q);
+    const float factor = sweep.query_map.factor;
+    const Pair earlier = moments.terms_of_z(q, factor, moments.slope_at(q, factor));
     const Accumulator weights = widen(P.rounded);
     float terms[4] = {};
     for_each_element([&](int i) { terms[i / 2 % 4] += weights.x[i]; });
     const Pair own = earlier + P.units * Pair{terms[0] + terms[2], terms[1] + terms[3]};
-    return {sum_lanes<4>(own.first), sum_lanes<4>(own.second)};
-  }
-
-  /// Flags the head for the float64 fallback, if the state's terms cancel too much in either of
-  /// this thread's rows. (B16)
-  CW_DEVICE void flag_cancellation(int step, Pair z) const {
-    const Pair D =
-        moments_at(step).terms_of_D(own_vectors(stage_at(step).q), sweep.query_map.factor);
-    const bool first = sum_lanes<4>(D.first) > kMostCancellation * z.first;
-    const bool second = sum_lanes<4>(D.second) > kMostCancellation * z.second;
-    if (!first && !second) return;
-    const int token = sweep.rows_at(work, step).first + (first ? row_of(0) : row_of(2));
-    raise_to(&sweep.flags.at(work.segment.sequence, work.head),
-             FallbackFlags::from_token(sweep.sequences, token));
+    const Pair z{sum_lanes<4>(own.first), sum_lanes<4>(own.second)};
+    flag_cancellation(sweep, work, step, moments.terms_of_D(q, factor), z);
+    return z;
   }
 
   CW_DEVICE void carry(int step, Carried& S) const {
-    SharedTile<T>& values = stage_at(step).V[0][0];
+    SharedTile<T>& values = stage_at(step).V[0];
     memory.input_pipeline.wait_full(step);
     const Operand<T> V = load(transposed(values));
     memory.feature_pipeline.wait_full(step);
@@ -212,12 +198,8 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
       start_outputs(step, V, S, O);
       wait_for(O);  // If the next products start before this, nvcc 13.5 serializes them all.
       start_adding(step, V, S);  // They overlap the epilogue.
-      if constexpr (kDivides) {
-        write_numerator(step, O);
-      } else {
-        store(transposed(values), narrow<T>(has_factors() ? O * stats_at(step).factors : O));
-        fence_async();
-      }
+      store(transposed(values), narrow<T>(has_factors() ? O * stats_at(step).factors : O));
+      fence_async();
       wait_for(S.tiles);
     }
     memory.feature_pipeline.release(step);
@@ -269,22 +251,6 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
       start_adding(step, V, S);
       wait_for(S.tiles);
     }
-  }
-
-  /// 1 / z, and this slice's part of dz_total: the caller's dz, less dO'o / z. (B8)
-  CW_DEVICE void write_numerator(int step, const Accumulator& O) const {
-    auto& dO_dot_O = stats_at(step).dO_dot_O;
-    const Accumulator dO = widen(load(transposed(stage_at(step).dO()[0])));
-    dO_dot_O[warp_in_group()].pairs[lane()] = warp_column_sums(dO * O);
-    sync_group();  // The sums are complete.
-    if (warp_in_group() != step % 4) return;
-    const ChunkRows rows = sweep.rows_at(work, step);
-    const Pair factors = stats_at(step).factors.pairs[lane()];
-    const Pair divisors =
-        kNeedsUnits<T> ? factors * per(stats_at(step).P_units.pairs[lane()]) : factors;
-    write_scalars(sweep.dz_parts, rows, work.head * sweep.slices + work.slice,
-                  extras_at(step).dz.pairs[lane()] - sum_vectors(dO_dot_O) * factors * divisors);
-    if (work.slice == 0) write_scalars(sweep.z, rows, work.head, divisors);
   }
 
   CW_DEVICE auto& moments_at(int step) const { return memory.moments[slot(step)]; }
@@ -340,36 +306,27 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T, kFinds>> {
     sweep.key.load(in.k, rows, work.head, 0, full);
     if (!summarizes()) sweep.query.load(in.q, rows, work.head, 0, full);
     wait_for_stores();  // The store of the last O has finished reading this tile.
-    if constexpr (kDivides) sweep.given.map.load(in.dO(), rows, work.head, work.slice, full);
-    sweep.value.map.load(in.V[0], rows, work.head, work.slice, full);
+    sweep.value.map.load(in.V, rows, work.head, work.slice, full);
     memory.input_pipeline.fill(step);
   }
 
   CW_DEVICE void drain_stage(int step) const {
-    if (kDivides || summarizes()) return;
-    sweep.out.store(stage_at(step).V[0], sweep.rows_at(work, step), work.head, work.slice);
+    if (summarizes()) return;
+    sweep.out.store(stage_at(step).V, sweep.rows_at(work, step), work.head, work.slice);
   }
 
-  struct ExtraPairs {
-    Pair value, weights, dz;
-  };
+  using ExtraPairs = ExtendedValues::Both;
 
   /// One warp reads a chunk's per-token numbers from global memory, and later calls write_extras().
   CW_DEVICE ExtraPairs read_extras(int step) const {
     const ChunkRows rows = sweep.rows_at(work, step);
-    if constexpr (kBackwards) {
-      const auto both = sweep.value.read_both(rows, work.head);
-      return {both.extra, both.weights, Pair{}};
-    } else {
-      return {sweep.value.read_extra(rows, work.head), Pair{},
-              kDivides && work.slice == 0 ? sweep.given.read_extra(rows, work.head) : Pair{}};
-    }
+    if constexpr (kBackwards) return sweep.value.read_both(rows, work.head);
+    return {sweep.value.read_extra(rows, work.head), Pair{}};
   }
 
   CW_DEVICE void write_extras(int step, const ExtraPairs& pairs) const {
-    extras_at(step).value.pairs[lane()] = pairs.value;
+    extras_at(step).value.pairs[lane()] = pairs.extra;
     if constexpr (kBackwards) extras_at(step).weights.pairs[lane()] = pairs.weights;
-    if constexpr (kDivides) extras_at(step).dz.pairs[lane()] = pairs.dz;
   }
 };
 

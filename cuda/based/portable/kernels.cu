@@ -53,14 +53,13 @@ struct Values : Block<T, ValueRoles<T, kFinds>> {
 template <class T, bool kBackwards>
 struct Gradients : Block<T, GradientRoles<T, kBackwards>> {
   CW_DEVICE void compute(int step) {
-    const int token = thread_index();
     this->prepare(step);
-    if (token < kTile) this->featurize(step, token);
+    this->featurize(step);
     this->score(step);
     sync_group();  // Y is complete.
     this->carry(step, this->S);
     sync_group();  // Both parts of dx are complete.
-    if (token < kTile) this->chain(step, token);
+    this->chain(step);
   }
 
   CW_DEVICE static void finish() {}  // It writes no state.

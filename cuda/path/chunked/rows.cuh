@@ -45,19 +45,11 @@ CW_DEVICE void identity_rows(Accumulator (&x)[kWidth], int r) {
   unrolled<kWidth>([&](int c) { x[c] = identity(c == r ? 1.0f : 0.0f); });
 }
 
-/// Adds one number to each of this thread's two rows, or subtracts it.
-CW_DEVICE Accumulator operator+(const Accumulator& tile, Pair terms) {
-  return make_tile(
-      [&](int i) { return tile.x[i] + (i / 2 % 2 == 0 ? terms.first : terms.second); });
-}
-
-CW_DEVICE Accumulator operator-(const Accumulator& tile, Pair terms) { return tile + -1 * terms; }
-
 /// The largest element in each of this thread's two rows.
 CW_DEVICE Pair row_maxima(const Accumulator& tile) {
-  float own[] = {tile.x[0], tile.x[2]};
-  for_each_element([&](int i) { own[i / 2 % 2] = std::fmax(own[i / 2 % 2], tile.x[i]); });
-  return row_max_abs({own[0], own[1]});
+  float own[] = {tile.x[0], tile.x[1], tile.x[2], tile.x[3]};  // Four chains hide the latency.
+  for_each_element([&](int i) { own[i % 4] = std::fmax(own[i % 4], tile.x[i]); });
+  return row_max_abs({std::fmax(own[0], own[1]), std::fmax(own[2], own[3])});
 }
 
 /// Rows in float16, each with a unit of its own.

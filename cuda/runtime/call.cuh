@@ -56,9 +56,9 @@ struct CommonCall {
     return sequences.chunk_numbers() * kTile <= 2 * sequences.total;
   }
 
-  /// Whether it keeps the state before each segment, if the backward pass reads only those. At
-  /// level 0 such an operator promises to keep nothing.
-  bool keeps_links() const { return options.checkpoint_level == cuda::kAutomaticLevel; }
+  /// Whether an operator without such checkpoints keeps what its backward pass would find again. At
+  /// level 0 it promises not to.
+  bool keeps_what_pays() const { return options.checkpoint_level == cuda::kAutomaticLevel; }
 
   /// The blocks of a chunked sweep that run at once.
   std::int64_t resident_blocks() const {

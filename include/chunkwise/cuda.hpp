@@ -69,8 +69,9 @@ struct Options {
   /// 0: forward() keeps the chunks' states in `Resources::saved`, if the operator's backward()
   /// reads those: all do but IPLR, retention and Based. `Plan::saved` then says how much room they
   /// take. 1: backward() recomputes them. kAutomaticLevel: as 0, unless the sequences are so short
-  /// that this would waste memory, and IPLR and retention also keep what saves them a sweep. At any
-  /// level PaTH's forward() keeps `o` and the log-sum-exps there, and backward() needs them.
+  /// that this would waste memory, and IPLR, retention and PaTH keep what backward() would find
+  /// again. At any level PaTH's forward() keeps `o` and the log-sum-exps there, and backward()
+  /// needs them.
   int checkpoint_level = 1;
   /// Whether long sequences may be cut into segments that run side by side. The cut is exact, but
   /// rounds differently. With it off, a sequence's bits do not depend on the rest of the batch.

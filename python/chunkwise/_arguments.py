@@ -9,7 +9,7 @@ from torch import Tensor
 
 from chunkwise._operators import forward, needs_gradients
 from chunkwise._passes import Settings, replaced, without_gaps
-from chunkwise._schemas import SCHEMAS
+from chunkwise._schemas import SCHEMAS, training_level
 from chunkwise._serving import Serving, serve
 from chunkwise._shortcut import shortcut
 from chunkwise._types import Inputs, has_narrower_v, in_the_type_of_v, typed
@@ -69,13 +69,13 @@ def run(op: str, inputs: Inputs, settings: Settings, options: Options) -> tuple[
 
 
 def for_training(
-    op: str, tensors: list[Tensor | None], settings: Settings, checkpoint_level: int | None
+    tensors: list[Tensor | None], settings: Settings, checkpoint_level: int | None
 ) -> tuple[list[Tensor | None], Settings]:
     """The arguments of a call that a backward pass will follow. Any other call keeps nothing.
 
     A tensor that each pass would have to copy is copied here, so that autograd keeps the copy.
     """
-    level = SCHEMAS[op].training_level(checkpoint_level)
+    level = training_level(checkpoint_level)
     return without_gaps(tensors), replaced(settings, checkpoint_level=level)
 
 
@@ -84,7 +84,7 @@ def _by_the_general_route(
 ) -> tuple[Tensor, ...]:
     tensors = typed(op, inputs)
     if needs_gradients(tensors):
-        tensors, settings = for_training(op, tensors, settings, checkpoint_level)
+        tensors, settings = for_training(tensors, settings, checkpoint_level)
     if not has_narrower_v(tensors):
         return forward(op, tensors, settings)
     outputs = forward(op, in_the_type_of_v(op, tensors), settings)

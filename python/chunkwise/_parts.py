@@ -54,7 +54,7 @@ def run_part(
     placement = _place(checked, cu_seqlens, group)
     tensors = [*checked.values()]
     if needs_gradients(tensors):
-        tensors, inner = for_training(op, tensors, inner, checkpoint_level=None)
+        tensors, inner = for_training(tensors, inner, checkpoint_level=None)
     o, ht = _Exchange.apply(op, inner, placement, group, *tensors)
 
     if not settings.final_state:

@@ -17,6 +17,11 @@ AUTOMATIC_LEVEL = -1  # The checkpoint level at which the kernels keep what pays
 _SLOTS = ("state_indices", "write_indices")
 
 
+def training_level(asked: int | None) -> int:
+    """The checkpoint level of a call that a backward pass will follow."""
+    return AUTOMATIC_LEVEL if asked is None else asked
+
+
 @dataclass(frozen=True)
 class Spec:
     """One tensor of an operator. core/schema.hpp explains the fields."""
@@ -63,12 +68,6 @@ class Schema:
         """Whether the forward pass may keep anything for the backward pass."""
         keeps_states = self.saves_states and checkpoint_level == 0
         return self.saves_output or keeps_states or checkpoint_level == AUTOMATIC_LEVEL
-
-    def training_level(self, asked: int | None) -> int:
-        """The checkpoint level of a call that a backward pass will follow."""
-        if asked is not None:
-            return asked
-        return AUTOMATIC_LEVEL if "h0" in self.inputs else 1
 
     def output_shapes(
         self, given: Mapping[str, Shape], *, state_v_first: bool, final_state: bool, extras: bool

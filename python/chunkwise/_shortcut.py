@@ -26,7 +26,7 @@ from chunkwise._passes import (
     state_type,
 )
 from chunkwise._refusals import may_have_tangents
-from chunkwise._schemas import SCHEMAS, Schema
+from chunkwise._schemas import SCHEMAS, Schema, training_level
 
 
 def shortcut(
@@ -43,7 +43,7 @@ def shortcut(
 
     kind, addresses, alignments = recognized
     is_training = needs_gradients(tensors)
-    level = schema.training_level(checkpoint_level) if is_training else settings.checkpoint_level
+    level = training_level(checkpoint_level) if is_training else settings.checkpoint_level
     deterministic = torch.are_deterministic_algorithms_enabled()
     prepared = _prepare_as_given(schema, deterministic, settings, level, kind, *alignments)
     if prepared is None:

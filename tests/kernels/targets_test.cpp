@@ -213,6 +213,10 @@ TEST_CASE("PaTH needs at most FLA's extra memory") {
       const cuda::Plan plan = plan_for(s.op, sizes, DType::bfloat16, s.cuda_options());
       CHECK(plan.forward_workspace + plan.saved <= kForward << 20U);
       CHECK(plan.backward_workspace + plan.saved <= both << 20U);
+      const cuda::Plan training =
+          plan_for(s.op, sizes, DType::bfloat16,
+                   s.cuda_options({.checkpoint_level = cuda::kAutomaticLevel}));
+      CHECK(training.backward_workspace + training.saved <= both << 20U);
     }
   }
 }

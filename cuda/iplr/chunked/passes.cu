@@ -35,7 +35,7 @@ Driver driver_for(const Call& call, Arena& workspace, bool is_shared, Arena* sav
 }
 
 Arena* place_of_links(const Call& call, Arenas& arenas) {
-  return call.keeps_links() ? &arenas.saved : nullptr;
+  return call.keeps_what_pays() ? &arenas.saved : nullptr;
 }
 
 /// The call with each tensor where a TileLoader can reach it.
@@ -87,7 +87,7 @@ ChunkedSweep sweep_of(const Driver& driver, const SweepTensors& t) {
           /*writes_u=*/solves && t.u.width > 0};
 }
 
-bool keeps_U(const Call& call) { return call.keeps_links() && call.keeps_states(); }
+bool keeps_U(const Call& call) { return call.keeps_what_pays() && call.keeps_states(); }
 
 /// U or Z.
 struct Solution {
@@ -104,7 +104,7 @@ Launches forward(const Call& call, Arenas& arenas) {
   const AlignedCall aligned(call, AlignedVectors::forward(arenas.workspace, call),
                             arenas.workspace);
   const Driver driver =
-      driver_for(call, arenas.workspace, call.keeps_links(), place_of_links(call, arenas));
+      driver_for(call, arenas.workspace, call.keeps_what_pays(), place_of_links(call, arenas));
   const Solution U = keeps_U(call) ? Solution::take(arenas.saved, call) : Solution{};
   return [=](void* stream) {
     SweepTensors tensors = output_sweep(aligned.begin(call, stream));
@@ -155,7 +155,7 @@ Launches backward(const Call& call, Arenas& arenas) {
 }
 
 std::string describe(const Call& call) {
-  return describe_chunked(block_shape(call.shape.K), strategy_of(call, call.keeps_links()));
+  return describe_chunked(block_shape(call.shape.K), strategy_of(call, call.keeps_what_pays()));
 }
 
 }  // namespace

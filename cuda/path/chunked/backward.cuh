@@ -54,8 +54,8 @@ struct RowGradients {
   Accumulator sums[kWidth]{};
   Pair units{kSmallestUnit, kSmallestUnit};
 
-  /// Starts sums += terms vectors.
-  CW_DEVICE void start_adding(const Accumulator& terms, const Tile (&vectors)[kWidth]) {
+  /// The left factor of a product that adds to the sums, in their units.
+  CW_DEVICE HalfOperand round(const Accumulator& terms) {
     constexpr float kLargestTerm = 0x1p15f;
     const Pair max_abs = own_max_abs(terms);
     if (any_lane(max_abs.first > kLargestTerm * units.first ||
@@ -65,7 +65,7 @@ struct RowGradients {
       rescale(units * per(grown));
       units = grown;
     }
-    multiply_add(sums, narrow<fp16>(per(units) * terms), vectors);
+    return narrow<fp16>(per(units) * terms);
   }
 
   /// Takes the gradient back across a matrix, and returns its value before that. (P13)
@@ -95,6 +95,14 @@ CW_DEVICE Accumulator zero_where_certain(const Accumulator& dS, const Accumulato
   return make_tile([&](int i) { return P.x[i] == 1 ? 0.0f : dS.x[i]; });
 }
 
+/// A tile that a consumer attends to.
+struct OtherTile {
+  int item;  ///< In the pipeline.
+  int tile;  ///< In its sequence.
+  int head;  ///< Among the query heads of a key head.
+  Meeting meeting;
+};
+
 /// Loads a consumer's own rows into x, and their v or do into its shared storage.
 template <class T, int kWidth, class Consumer>
 CW_DEVICE void load_own_tile(HalfOperand (&x)[kWidth], ConsumerStorage<kWidth>& own,
@@ -109,12 +117,30 @@ CW_DEVICE void load_own_tile(HalfOperand (&x)[kWidth], ConsumerStorage<kWidth>& 
   publish();
 }
 
+/// Adds the next item's terms to `rows.dx`.
+template <class T, int kWidth, class Consumer, class Rows>
+CW_DEVICE void add_next_item(int tile, int head, Consumer& consumer, Rows& rows) {
+  const int item = consumer.wait_next();
+  Accumulator S;
+  Accumulator dP;
+  rows.start_logits(S, item);
+  multiply_rows(dP, as<T>(rows.own.values), consumer.values(item));
+  const OtherTile other{item, tile, head, rows.meet(item, head)};
+  wait_for<kWidth>(S);
+  const Accumulator P = rows.weights(S, other);
+  wait_for(dP);
+  multiply_add(rows.dx.sums, rows.d_logits(P, dP, other), consumer.vectors(item));
+  wait_for(rows.dx.sums);
+  consumer.release(item);
+}
+
 /// Moves `rows.x` to the end of the route, and then goes through the steps in reverse. It calls
 ///
 ///     rows.start_step()                   when x is right for the next step,
 ///     rows.on_crossing(step, d_arrived)   with the gradient of x after that step's matrix,
-///     rows.accumulate(item, tile, i)      for each tile and head of the step, to add to `rows.dx`.
-template <Direction kDirection, int kWidth, class Consumer, class Rows>
+///
+/// and then add_next_item() for each tile and head of the step.
+template <class T, Direction kDirection, int kWidth, class Consumer, class Rows>
 CW_DEVICE void backward_mainloop(const AttentionKernel<kDirection, kWidth>& kernel,
                                  const Route<kDirection>& route, Consumer& consumer, Rows& rows) {
   constexpr Direction kReverse = kDirection == Direction::left ? Direction::right : Direction::left;
@@ -143,11 +169,8 @@ CW_DEVICE void backward_mainloop(const AttentionKernel<kDirection, kWidth>& kern
     }
     const RouteStep step = route.step(s);
     for (int tile = step.first; tile < step.first + step.tiles; ++tile) {
-      for (int i = 0; i < kernel.other_heads(); ++i) {
-        const int item = consumer.wait_next();
-        rows.accumulate(item, tile, i);
-        consumer.release(item);
-      }
+      for (int i = 0; i < kernel.other_heads(); ++i)
+        add_next_item<T, kWidth>(tile, i, consumer, rows);
     }
   }
   if (first > 0) consumer.skip(first_matrix + kernel.other_heads());

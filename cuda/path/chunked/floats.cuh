@@ -40,14 +40,16 @@ class FloatTiles {
   template <class One, class Two>
   CW_DEVICE void visit(const ChunkRows& rows, int head, int tile, const One& one,
                        const Two& two) const {
-    const auto inside = [&](int i) {
-      return row_of(i) < rows.count &&
-             kTile * tile + column_of(i) < static_cast<int>(tensor_.width);
-    };
-    const auto element = [&](int i) {
-      const std::int64_t row = tensor_.row(rows.batch, rows.first + row_of(i), head);
-      return static_cast<float*>(tensor_.data) + row + kTile * tile + column_of(i);
-    };
+    const int first_column = kTile * tile + column_of(0);
+    const int columns_left = static_cast<int>(tensor_.width) - first_column;
+    float* const upper = static_cast<float*>(tensor_.data) + first_column +
+                         tensor_.row(rows.batch, rows.first + row_of(0), head);
+    float* const starts[] = {upper, upper + 8 * tensor_.token_stride};
+    const int ends[] = {row_of(0) < rows.count ? columns_left : 0,
+                        row_of(2) < rows.count ? columns_left : 0};
+    const auto offset = [](int i) { return 8 * (i / 4) + i % 2; };
+    const auto inside = [&](int i) { return offset(i) < ends[i / 2 % 2]; };
+    const auto element = [&](int i) { return starts[i / 2 % 2] + offset(i); };
     if (paired_) {
       unrolled<16>([&](int j) {
         if (inside(2 * j)) two(2 * j, *reinterpret_cast<Pair*>(element(2 * j)));

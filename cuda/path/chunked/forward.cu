@@ -116,9 +116,10 @@ struct Forward : AttentionKernel<Direction::left, kWidth> {
         const int item = consumer.wait_next();
         multiply_rows(S, Q, consumer.vectors(item));
         if constexpr (kHopper) multiply_add(O, P, consumer.values(waiting));
+        const Meeting meeting = queries.meet(consumer.stats(item), workspace.gated);
         wait_for<kWidth>(S);
-        queries.to_logits(S, consumer.stats(item), workspace.gated);
-        softmax.update(S);
+        queries.to_logits(S, consumer.stats(item), meeting, workspace.gated);
+        consumer.in_turn(/*is_shared=*/s > 0, [&] { softmax.update(S); });
         wait_for(O);
         if constexpr (kHopper) consumer.release(waiting);
         waiting = item;

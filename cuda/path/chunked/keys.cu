@@ -54,31 +54,42 @@ struct KeyGradients {
     add_matrix_gradient(sums, keys, d_arrived.rows, unit, own.scratch);
   }
 
-  CW_DEVICE void accumulate(int item, int /*tile*/, int head) {
-    const QueryStats& queries = consumer.stats(item);
-    Accumulator S;
-    Accumulator dP;
+  CW_DEVICE void start_logits(Accumulator& S, int item) const {
     multiply_rows(S, keys, consumer.vectors(item));
-    multiply_rows(dP, as<T>(own.values), consumer.values(item));
-    const Pair gates = gate_terms(queries, head);
-    const bool both_ordinary = ordinary && queries.units.are_ordinary();
-    wait_for<kWidth>(S);
-    if (!both_ordinary) S = units * (S * queries.units.of_row);
+  }
+
+  CW_DEVICE Meeting meet(int item, int head) const {
+    const BackwardStats& queries = consumer.stats(item);
+    const bool queries_are_ordinary = queries.units.are_ordinary();
+    return {ordinary && queries_are_ordinary, gate_terms(queries, head)};
+  }
+
+  CW_DEVICE Accumulator weights(Accumulator& S, const OtherTile& other) const {
+    const BackwardStats& queries = consumer.stats(other.item);
+    const auto& [is_ordinary, gates] = other.meeting;
+    if (!is_ordinary) S = units * (S * queries.units.of_row);
     Accumulator P = probabilities(kernel.workspace.gated ? S + gates : S, queries.lse_at_start);
-    if (!both_ordinary) P = with_top_keys(P, queries);
-    wait_for(dP);
+    if (!is_ordinary) P = with_top_keys(P, queries);
+    if (kernel.workspace.gated) correct_gates(P, queries, other.head);
+    return P;
+  }
+
+  /// dS, ready to add to dx. It also adds to dV.
+  CW_DEVICE HalfOperand d_logits(const Accumulator& P, const Accumulator& dP,
+                                 const OtherTile& other) {
+    const BackwardStats& queries = consumer.stats(other.item);
     Accumulator dS =
         make_tile([&](int i) { return P.x[i] * (dP.x[i] - queries.delta.at_column(i)); });  // (P4)
-    if (!both_ordinary) dS = zero_where_certain(dS, P) * queries.units.of_row;
-    if (kernel.workspace.gated) correct_gates(P, queries, head);
-    multiply_add(dV, narrow<T>(kBoost * P), consumer.values(item));
-    dx.start_adding(dS, consumer.vectors(item));
-    wait_for(dV, dx.sums);
+    if (!other.meeting.is_ordinary) dS = zero_where_certain(dS, P) * queries.units.of_row;
+    multiply_add(dV, narrow<T>(kBoost * P), consumer.values(other.item));
+    const HalfOperand rounded = dx.round(dS);
+    wait_for(dV);
+    return rounded;
   }
 
   /// The queries' kernel found dG with a `delta` that is slightly off. Each key's dG gets back its
   /// share of that error. (P23)
-  CW_DEVICE void correct_gates(const Accumulator& P, const QueryStats& queries, int head) const {
+  CW_DEVICE void correct_gates(const Accumulator& P, const BackwardStats& queries, int head) const {
     RowSums corrections;
     corrections.add(P * queries.delta_error);
     const Sums sums = kernel.workspace.d_gates.at(kernel.query_head(tile_group, head), number());
@@ -90,7 +101,7 @@ struct KeyGradients {
   CW_DEVICE void finish(const TileLoader& dv) {
     for (int head = 0; head < kernel.other_heads(); ++head) {
       const int item = consumer.wait_own();
-      const QueryStats& queries = consumer.stats(item);
+      const BackwardStats& queries = consumer.stats(item);
       const Accumulator minus_max = widen(load(transposed(consumer.vectors(item)[0])));
       const Accumulator logits =
           make_tile([&](int i) { return minus_max.x[i] + queries.own_max.at_column(i); });
@@ -109,7 +120,7 @@ struct KeyGradients {
   }
 
   /// What the gate adds to the logits of this thread's two keys, up to the queries' tile.
-  CW_DEVICE Pair gate_terms(const QueryStats& queries, int head) const {
+  CW_DEVICE Pair gate_terms(const BackwardStats& queries, int head) const {
     if (!kernel.workspace.gated) return {};
     const float apart = queries.start.since(stats(head).end);
     return own_rows(stats(head).gate_to_end) + Pair{apart, apart};
@@ -121,7 +132,7 @@ struct KeyGradients {
 
   /// This kernel rounds a large logit differently from the one that found `lse`. So a query's top
   /// key takes its weight from queries.cu, and the other weights are capped at 1 minus that.
-  CW_DEVICE Accumulator with_top_keys(const Accumulator& P, const QueryStats& queries) const {
+  CW_DEVICE Accumulator with_top_keys(const Accumulator& P, const BackwardStats& queries) const {
     const int first_key = kTile * (tile_group.tile + consumer.index());
     return make_tile([&](int i) {
       const float top = queries.top_weight.at_column(i);
@@ -136,7 +147,7 @@ struct Keys : AttentionKernel<Direction::right, kWidth> {
   struct Shared {
     ConsumerStorage<kWidth> storage[kConsumers];
     Tile keys[kConsumers][kWidth];
-    PipelineBeside<kConsumers * (2 * kWidth + 1), kWidth, QueryStats> pipeline;
+    PipelineBeside<kConsumers * (2 * kWidth + 1), kWidth, BackwardStats> pipeline;
     WarpMaxAbs warp_max_abs[kConsumers];
   };
 
@@ -154,7 +165,7 @@ struct Keys : AttentionKernel<Direction::right, kWidth> {
                                                                        shared.keys[i],
                                                                        shared.warp_max_abs[i]};
                                   gradients.start();
-                                  backward_mainloop(*this, route, consumer, gradients);
+                                  backward_mainloop<T>(*this, route, consumer, gradients);
                                   gradients.finish(dv);
                                 });
   }

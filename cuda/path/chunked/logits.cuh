@@ -10,7 +10,7 @@ namespace chunkwise::kernels::path::CW_RUNG {
 struct OwnQueries {
   Pair units{};
   Pair gates{};
-  GateSum start{};
+  SplitGateSum start{};
   bool ordinary = true;
 
   CW_DEVICE static OwnQueries of(const QueryStats& stats) {
@@ -18,17 +18,18 @@ struct OwnQueries {
             stats.units.are_ordinary()};
   }
 
-  CW_DEVICE bool are_ordinary_with(const KeyStats& keys) const {
-    return ordinary && keys.units.are_ordinary();
+  CW_DEVICE Meeting meet(const KeyStats& keys, bool gated) const {
+    const bool keys_are_ordinary = keys.units.are_ordinary();
+    const float apart = gated ? start.since(keys.end) : 0.0f;
+    return {ordinary && keys_are_ordinary, {gates.first + apart, gates.second + apart}};
   }
 
   /// Turns the products with an earlier tile's keys into logits to base 2. (P12)
-  CW_DEVICE void to_logits(Accumulator& S, const KeyStats& keys, bool gated) const {
-    if (!are_ordinary_with(keys)) S = units * (S * keys.units.of_row);
+  CW_DEVICE void to_logits(Accumulator& S, const KeyStats& keys, const Meeting& meeting,
+                           bool gated) const {
+    if (!meeting.is_ordinary) S = units * (S * keys.units.of_row);
     if (!gated) return;
-    const float apart = start.since(keys.end);
-    S = make_tile([&](int i) { return S.x[i] + keys.gate_to_end.at_column(i); }) +
-        Pair{gates.first + apart, gates.second + apart};
+    S = make_tile([&](int i) { return S.x[i] + keys.gate_to_end.at_column(i); }) + meeting.gates;
   }
 };
 

@@ -1,5 +1,6 @@
 // PaTH's chunked passes. Both begin by moving the queries and keys to the edges of their tiles and
-// blocks. Attention then needs one more product than usual for each step of its route.
+// blocks, unless the forward pass has kept those for the backward pass. Attention then needs one
+// more product than usual for each step of its route.
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -36,7 +37,8 @@ Workspace empty_workspace(const Call& call, bool backward) {
 class Layout {
  public:
   Layout(const Call& whole, Arenas& arenas, bool backward)
-      : workspace(empty_workspace(whole, backward)) {
+      : workspace(empty_workspace(whole, backward)),
+        is_kept_(whole.keeps_what_pays() && count_microbatches(whole) == 1) {
     const auto lse = arenas.saved.take_table<Vector>(whole.shape.HV, workspace.tiles);
     kept_o = take_tokens(arenas.saved, whole.v, whole.shape.HV, whole.shape.V, DType::float32);
     const Call call = first_microbatch(whole).part_of(whole);
@@ -46,7 +48,9 @@ class Layout {
     const std::size_t start = arena.used();
     take_sums(call, arena);
     zeroed_bytes_ = arena.used() - start;
-    take_buffers(call, arena);
+    if (prepares()) workspace.gates = GateSums::take(arena, call);
+    take_prepared(call, is_kept_ ? arenas.saved : arena);
+    if (backward) take_for_backward(call, arena);
   }
 
   /// Calls f(call, layout) for each microbatch in turn.
@@ -71,6 +75,7 @@ class Layout {
   /// Both passes start with this.
   void preprocess(const Call& call, void* stream) const {
     fill_with_zeros(workspace.work_counters, zeroed_bytes_, stream);
+    if (!prepares()) return;
     workspace.gates.find(call, stream);
     prepare_tiles(call, workspace, stream);
     chain_tiles(workspace, Direction::right, stream);
@@ -97,6 +102,8 @@ class Layout {
   static constexpr std::array kTotals{&Workspace::d_tile_matrices, &Workspace::d_block_matrices,
                                       &Workspace::d_gates};
 
+  bool prepares() const { return !(workspace.backward && is_kept_); }
+
   void launch_both(const Call& call, Adding adding, void* stream) const {
     Workspace in_mode = workspace;
     for (const auto totals : kTotals) (in_mode.*totals).adding = adding;
@@ -115,37 +122,46 @@ class Layout {
       workspace.d_gates = Totals::take(arena, call.shape.HV, workspace.tiles, kTile, exact);
   }
 
-  void take_buffers(const Call& call, Arena& arena) {
-    const auto buffer = [&](std::int64_t heads, std::int64_t entries, int images) {
-      return arena.take_table<Piece>(heads, entries, images * kTilePieces);
-    };
+  static TileBuffer take_tiles(Arena& arena, std::int64_t heads, std::int64_t entries, int images) {
+    return arena.take_table<Piece>(heads, entries, images * kTilePieces);
+  }
+
+  /// What preprocess() finds. No later kernel writes it.
+  void take_prepared(const Call& call, Arena& arena) {
     const std::int64_t H = call.shape.H;
     const std::int64_t HQ = call.shape.HV;
     const int tiles = workspace.tiles;
     const int width = workspace.width;
-    workspace.gates = GateSums::take(arena, call);
     workspace.key_stats = arena.take_table<KeyStats>(HQ, tiles);
     workspace.query_stats = arena.take_table<QueryStats>(HQ, tiles);
-    workspace.queries.of_tile = buffer(HQ, tiles, width);
-    workspace.keys = {buffer(H, tiles, width), buffer(H, tiles, width)};
-    workspace.logits = buffer(HQ, tiles, 1);
-    workspace.tile_matrices = buffer(H, tiles, width * width);
-    workspace.block_matrices = buffer(H, workspace.blocks, width * width);
-    if (!workspace.backward) return;
+    workspace.queries.of_tile = take_tiles(arena, HQ, tiles, width);
+    workspace.keys = {take_tiles(arena, H, tiles, width), take_tiles(arena, H, tiles, width)};
+    workspace.logits = take_tiles(arena, HQ, tiles, 1);
+    workspace.tile_matrices = take_tiles(arena, H, tiles, width * width);
+    workspace.block_matrices = take_tiles(arena, H, workspace.blocks, width * width);
+  }
 
-    workspace.queries.of_block = buffer(HQ, tiles, width);
-    workspace.prefixes = buffer(H, tiles, width * width);
-    workspace.d_queries = {buffer(HQ, tiles, width), buffer(HQ, tiles, width)};
-    workspace.d_keys = buffer(H, tiles, width);
-    workspace.d_logits = buffer(HQ, tiles, 1);
+  void take_for_backward(const Call& call, Arena& arena) {
+    const std::int64_t H = call.shape.H;
+    const std::int64_t HQ = call.shape.HV;
+    const int tiles = workspace.tiles;
+    const int width = workspace.width;
+    workspace.backward_stats = arena.take_table<BackwardStats>(HQ, tiles);
+    workspace.queries.of_block = take_tiles(arena, HQ, tiles, width);
+    workspace.prefixes = take_tiles(arena, H, tiles, width * width);
+    workspace.d_queries = {take_tiles(arena, HQ, tiles, width),
+                           take_tiles(arena, HQ, tiles, width)};
+    workspace.d_keys = take_tiles(arena, H, tiles, width);
+    workspace.d_logits = take_tiles(arena, HQ, tiles, 1);
     workspace.d_query_units = arena.take_table<GradientUnits>(HQ, tiles);
     workspace.d_block_units = arena.take_table<float>(HQ, tiles);
     workspace.d_key_units = arena.take_table<Vector>(H, tiles);
     const std::int64_t most_steps = kBlockTiles + call.shape.T / kBlockTokens;
     workspace.stacks =
-        buffer(kConsumers * workspace.persistent_blocks(HQ, call), most_steps, width);
+        take_tiles(arena, kConsumers * workspace.persistent_blocks(HQ, call), most_steps, width);
   }
 
+  bool is_kept_;  ///< Whether the forward pass saves what it has prepared.
   std::size_t zeroed_bytes_ = 0;
 };
 

@@ -20,8 +20,10 @@ struct TilePipeline {
   TileCoord work_coords[2];  ///< A tile group's first tile. A tile of -1 ends the kernel.
   BarrierPipeline<kStages> item_barriers;
   BarrierPipeline<2> work_barriers;
+  Barrier turns[kConsumers];
 
   CW_DEVICE void init() {
+    for (Barrier& turn : turns) init_barrier(turn, kGroup);
     item_barriers.init(kProducerLanes, kConsumers * kGroup);
     work_barriers.init(kProducerLanes, kConsumers * kGroup);
   }
@@ -121,6 +123,19 @@ class Consumer {
     return item;
   }
 
+  /// Calls f(). In a step that two consumers share, they take turns at it. Left to themselves they
+  /// keep in step, and want the tensor cores together and then the exponentials together. This is
+  /// the ping-pong of FlashAttention-3.
+  CW_DEVICE void in_turn(bool is_shared, const auto& f) {
+    const bool waits = kConsumers > 1 && is_shared;
+    // Consumer 0 starts, by waiting for the phase before the first.
+    if (waits) wait_phase(pipeline_.turns[index_], parity_);
+    f();
+    if (!waits) return;
+    arrive(pipeline_.turns[kConsumers - 1 - index_]);
+    parity_ ^= 1;
+  }
+
   CW_DEVICE auto& matrix(int item) { return pipeline_.items[pipeline_.item_barriers.slot(item)]; }
   CW_DEVICE auto& vectors(int item) { return matrix(item)[0]; }
   CW_DEVICE auto& values(int item) { return as<T>(matrix(item)[1]); }
@@ -132,6 +147,7 @@ class Consumer {
   Storage& pipeline_;
   int index_;
   int item_ = 0;
+  int parity_ = 1 - index_;
 };
 
 }  // namespace chunkwise::kernels::path::CW_RUNG

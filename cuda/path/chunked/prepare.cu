@@ -37,7 +37,7 @@ struct PrepareTile : TileKernel {
     Tile inverse[2];  ///< T, as a sum of two terms: see tile/inverse.cuh.
     Tile minus_Et;
     Vector beta, key_units;
-    GateSum gates[kTile];
+    SplitGateSum gates[kTile];
     Barrier full;
   };
 
@@ -138,12 +138,12 @@ struct PrepareTile : TileKernel {
     const GateSum end = sum_at(kTile - 1);
     KeyStats& keys = *workspace.key_stats.at(head, coord.number());
     QueryStats& queries = *workspace.query_stats.at(head, coord.number());
-    shared.gates[t] = own;
+    shared.gates[t] = SplitGateSum::of(own);
     keys.gate_to_end[t] = end.since(own);
     queries.gate_from_start[t] = own.since(start);
     if (t > 0) return;
-    keys.end = end;
-    queries.start = start;
+    keys.end = SplitGateSum::of(end);
+    queries.start = SplitGateSum::of(start);
   }
 
   CW_DEVICE void move_queries(Shared& shared, const TileCoord& coord, int head) const {

@@ -27,15 +27,21 @@ struct QueryGradients {
   Pair lse{}, delta{};
 
   CW_DEVICE int number() const { return tile_group.number() + consumer.index(); }
-  CW_DEVICE QueryStats& stats() const {
+  CW_DEVICE const QueryStats& prepared() const {
     return *workspace.query_stats.at(tile_group.head, number());
+  }
+  CW_DEVICE BackwardStats& stats() const {
+    return *workspace.backward_stats.at(tile_group.head, number());
   }
 
   CW_DEVICE void start(const FloatTiles& kept_o) {
     Accumulator O[kWidth];
     const ChunkRows rows = tile_group.sequence.rows(tile_group.tile + consumer.index());
     unrolled<kWidth>([&](int c) { O[c] = kept_o.read(rows, tile_group.head, c); });
-    queries = OwnQueries::of(stats());
+    queries = OwnQueries::of(prepared());
+    if (const unsigned i = thread_index() % kGroup; i < sizeof(QueryStats) / sizeof(Piece)) {
+      reinterpret_cast<Piece*>(&stats())[i] = reinterpret_cast<const Piece*>(&prepared())[i];
+    }
     lse = own_rows(*workspace.lse.at(tile_group.head, number()));
     load_own_tile<T>(x, own, consumer);
 
@@ -61,30 +67,36 @@ struct QueryGradients {
                 own.scratch);
   }
 
-  CW_DEVICE void accumulate(int item, int tile, int /*head*/) {
-    const KeyStats& keys = consumer.stats(item);
-    Accumulator S;
-    Accumulator dP;
+  CW_DEVICE void start_logits(Accumulator& S, int item) const {
     multiply_rows(S, x, consumer.vectors(item));
-    multiply_rows(dP, as<T>(own.values), consumer.values(item));
-    const bool ordinary = queries.are_ordinary_with(keys);
-    wait_for<kWidth>(S);
-    queries.to_logits(S, keys, workspace.gated);
+  }
+
+  CW_DEVICE Meeting meet(int item, int /*head*/) const {
+    return queries.meet(consumer.stats(item), workspace.gated);
+  }
+
+  CW_DEVICE Accumulator weights(Accumulator& S, const OtherTile& keys) const {
+    queries.to_logits(S, consumer.stats(keys.item), keys.meeting, workspace.gated);
     const Accumulator P = probabilities(S);
-    wait_for(dP);
+    if (!keys.meeting.is_ordinary) record_top_keys(P, keys.tile);
+    return P;
+  }
+
+  /// dS, ready to add to dx.
+  CW_DEVICE HalfOperand d_logits(const Accumulator& P, const Accumulator& dP,
+                                 const OtherTile& keys) {
+    const bool is_ordinary = keys.meeting.is_ordinary;
     Accumulator dS = P * (dP - delta);  // (P4)
-    if (!ordinary) {
-      record_top_keys(P, tile);
-      dS = zero_where_certain(dS, P);
+    if (!is_ordinary || workspace.gated) {
+      if (!is_ordinary) dS = zero_where_certain(dS, P);
+      if (workspace.gated) add_to_gates(dS, keys.tile);
+      if (!is_ordinary) dS = dS * consumer.stats(keys.item).units.of_row;
     }
-    if (workspace.gated) add_to_gates(dS, tile);
-    if (!ordinary) dS = dS * keys.units.of_row;
-    dx.start_adding(dS, consumer.vectors(item));
-    wait_for(dx.sums);
+    return dx.round(dS);
   }
 
   CW_DEVICE void finish() {
-    const Pair own_max = own_rows(stats().own_max);
+    const Pair own_max = own_rows(prepared().own_max);
     const int item = consumer.wait_own();
     const Accumulator P = probabilities(own_logits(consumer.vectors(item)[0], own_max));
     const Accumulator dP = row_products(as<T>(own.values), consumer.values(item));
@@ -94,10 +106,10 @@ struct QueryGradients {
 
     // A key with little attention gets its gradient only from small entries of dS. So each row's
     // max-abs goes to the top of float16's range, which keeps the most of them.
-    const RowsInUnits<fp16> d_logits(dS);
+    const RowsInUnits<fp16> d_own(dS);
     GradientUnits& units = *workspace.d_query_units.at(tile_group.head, number());
-    store_own_rows(units.of_logits, d_logits.units);
-    store_image(workspace.d_logits.at(tile_group.head, number()), d_logits.rounded, own.scratch);
+    store_own_rows(units.of_logits, d_own.units);
+    store_image(workspace.d_logits.at(tile_group.head, number()), d_own.rounded, own.scratch);
     const auto whole = dx.finish(max_abs_with_keys);
     store_own_rows(units.of_vectors, whole.units);
     store_image(workspace.d_queries.of_tile.at(tile_group.head, number()), whole.rows, own.scratch);
@@ -176,7 +188,7 @@ struct Queries : AttentionKernel<Direction::left, kWidth> {
                                                  tile_group,        route,
                                                  shared.storage[i], shared.warp_max_abs[i]};
           gradients.start(kept_o);
-          backward_mainloop(*this, route, consumer, gradients);
+          backward_mainloop<T>(*this, route, consumer, gradients);
           gradients.finish();
         });
   }

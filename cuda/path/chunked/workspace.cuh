@@ -54,6 +54,7 @@ struct Workspace {
   TileBuffer logits{};  ///< Of a tile's queries on its own keys, minus QueryStats::own_max.
   TileBuffer tile_matrices{}, block_matrices{};
 
+  Table<BackwardStats> backward_stats{};
   TileBuffer prefixes{};  ///< The transposed product of the block's earlier matrices.
   MovedVectors d_queries{};
   TileBuffer d_keys{}, d_logits{};
@@ -73,7 +74,7 @@ struct Workspace {
     if constexpr (kDirection == Direction::left) {
       return key_stats;
     } else {
-      return query_stats;
+      return backward_stats;
     }
   }
 

@@ -31,7 +31,7 @@ Driver driver_for(const Call& call, Arenas& arenas, bool forwards) {
           call.shape.K,
           call.shape.V,
           Transition::decay,
-          forwards && call.keeps_links() ? &arenas.saved : nullptr};
+          forwards && call.keeps_what_pays() ? &arenas.saved : nullptr};
 }
 
 /// The sweeps for dq and dk see the state `transposed`.

@@ -66,8 +66,8 @@ class BlockDecays {
   }
 
   /// What lies above the diagonal is dropped, even if it is not finite.
-  CW_DEVICE void apply_to(Accumulator& tile) const {
-    const int reach = lane() / 4 - column_of(0);
+  CW_DEVICE void apply_to(Accumulator& tile, bool with_diagonal = true) const {
+    const int reach = lane() / 4 - column_of(0) - (with_diagonal ? 0 : 1);
     unrolled<4>([&](int j) {
       float* const block = &tile.x[8 * j];
       if (j < 3 && j < warp_) {

@@ -125,12 +125,7 @@ class Driver {
   /// `summarized` is the sweep whose kernel finds the maps, if that is another.
   template <Launchable Sweep, Launchable Summarized>
   void run(const Sweep& sweep, const Summarized& summarized, void* stream) const {
-    plan(sweep, stream);
-    if (strategy_.may_split()) {
-      launch_sweep(summary_of(summarized), stream);
-      if (sweep.has_early_phase) launch_sweep(in_phase(Phase::early, sweep), stream);
-      link(summarized, stream);
-    }
+    find_starts(sweep, summarized, stream);
     launch_sweep(sweep, stream);
   }
 
@@ -159,14 +154,15 @@ class Driver {
     run_again(second, stream);
   }
 
-  /// run() and then run_again(). If no sequence is cut, the second need not wait for the first.
+  /// run() and then run_again(). Only a relay makes the second wait for all of the first. In a
+  /// split, the early segments are then written twice, so they must not be added up from parts.
   template <Launchable Sweep>
   void run_both(const Sweep& first, const Sweep& second, void* stream) const {
-    if (strategy_.slots() > 0) {
+    if (strategy_.relay_slots > 0 || (strategy_.may_split() && first.key_slices > 1)) {
       run(first, stream);
       return run_again(second, stream);
     }
-    plan(first, stream);
+    find_starts(first, first, stream);
     run_again(first, second, stream);
   }
 
@@ -185,6 +181,15 @@ class Driver {
   }
 
  private:
+  /// Plans, and finds the state that each segment of a split starts from.
+  void find_starts(const auto& sweep, const auto& summarized, void* stream) const {
+    plan(sweep, stream);
+    if (!strategy_.may_split()) return;
+    launch_sweep(summary_of(summarized), stream);
+    if (sweep.has_early_phase) launch_sweep(in_phase(Phase::early, sweep), stream);
+    link(summarized, stream);
+  }
+
   template <class Sweep>
   static Sweep as_twin(const Sweep& given) {
     Sweep sweep = in_phase(Phase::again, given);

@@ -91,8 +91,9 @@ using Pipeline = std::conditional_t<kHopper, BarrierPipeline<kSlots>, SerialPipe
 
 /// The loop of the one thread that copies a pipeline's items in and out.
 /// `producer.load_stage(step)` starts the loads and fills the item. `producer.drain_stage(step)`
-/// stores the results that the consumers left in the stage. Step 0 is item `first_item`. On return,
-/// all stages are free again.
+/// stores the results that the consumers left in the stage, and any `producer.end_drain(step)`
+/// follows once the next loads have started. Step 0 is item `first_item`. On return, all stages are
+/// free again.
 template <int kSlots, class Producer>
 CW_DEVICE void producer_loop(BarrierPipeline<kSlots>& pipeline, int steps, const Producer& producer,
                              int first_item = 0) {
@@ -102,6 +103,9 @@ CW_DEVICE void producer_loop(BarrierPipeline<kSlots>& pipeline, int steps, const
       producer.drain_stage(step - kSlots);
     }
     if (step < steps) producer.load_stage(step);
+    if constexpr (requires { producer.end_drain(step); }) {
+      if (step >= kSlots) producer.end_drain(step - kSlots);
+    }
   }
   wait_for_stores();  // The block must not end while a store still reads its shared memory.
 }

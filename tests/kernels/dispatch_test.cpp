@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <stdexcept>
+#include <vector>
 
 #include "cuda/runtime/dispatch.hpp"
 #include "harness/cases/parts.hpp"
@@ -210,6 +212,45 @@ TEST_CASE("IPLR's backward pass is right from the U that the automatic level kee
       CHECK(CudaCall(s.make(recipe), s.cuda_options(how)).plan.saved > 0);
       CHECK(s.gets_right(recipe, how));
     }
+  }
+}
+
+TEST_CASE("PaTH's backward pass is right from what the automatic level keeps, and leaves it so") {
+  const How automatic{.checkpoint_level = cuda::kAutomaticLevel};
+  for (const Subject& s : subjects_with("k_cache")) {
+    if (s.backend.is_by_token()) continue;
+    for (const Recipe& recipe : {one_head(600), packed(ordinary(60, 100), {0, 9, 150})}) {
+      CudaCall call(s.make(recipe), s.cuda_options(automatic));
+      CHECK(call.plan.saved > CudaCall(s.make(recipe), s.cuda_options()).plan.saved);
+      const auto saved = [&] {
+        std::vector<std::byte> bytes(call.plan.saved);
+        gpu::copy(call.resources.at(Pass::forward).saved.data, bytes.data(), bytes.size(),
+                  call.stream.get());
+        return bytes;
+      };
+      call.launch(Pass::forward);
+      const std::vector<std::byte> before = saved();
+      call.launch(Pass::backward);
+      CHECK(is_right(call.collect(), s.precision()));
+      CHECK((saved() == before));
+    }
+  }
+}
+
+TEST_CASE("a result is right however many blocks add their parts to it") {
+  const std::int64_t T = small_or_large(70, 3000);
+  const ByName<std::vector<Sizes>> sizes_of{
+      {"gated_delta_rule",
+       {{.T = T, .H = 2, .HV = 8, .K = 16, .V = 16},
+        {.T = T, .H = 1, .HV = 5, .K = 16, .V = 16},
+        {.T = T, .H = 1, .HV = 2, .K = 136, .V = 192}}},
+      {"simple_gla",
+       {{.T = T, .H = 2, .HV = 16, .K = 16, .V = 16},
+        {.T = T, .H = 1, .HV = 3, .K = 136, .V = 72}}},
+      {"retention", {{.T = T, .H = 2, .HV = 2, .K = 264, .V = 264}}}};
+  for (const Subject& s : subjects_in_every_type()) {
+    if (s.backend.rung != cuda::Rung::hopper || !sizes_of.contains(s.op.name)) continue;
+    for (const Sizes& sizes : sizes_of.at(s.op.name)) CHECK(s.gets_right({.sizes = sizes}));
   }
 }
 

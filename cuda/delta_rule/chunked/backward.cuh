@@ -57,7 +57,7 @@ struct Worker {
   }
 
   /// P and -A, for the products of value_gradients(). (D4)
-  CW_DEVICE void publish_scores(const auto& in, const Gates& gates) const {
+  CW_DEVICE void publish_scores(const auto& in, const auto& gates) const {
 #pragma unroll
     for (int i = 0; i < kOwnSides; ++i) {
       const int side = index + i;
@@ -81,9 +81,17 @@ struct Worker {
   }
 
   /// scale lower(D * scores) on the queries' side, and -strict_lower(D * scores) on the keys'.
-  CW_DEVICE Accumulator weigh(int side, Accumulator scores, const Gates& gates) const {
-    if (sweep.gated()) scores = PairDecays(gates).D() * scores;
-    return lower((side == kQuerySide ? sweep.scale : -1.0f) * scores, side == kQuerySide);
+  CW_DEVICE Accumulator weigh(int side, Accumulator scores, const auto& gates) const {
+    const float factor = side == kQuerySide ? sweep.scale : -1.0f;
+    if (!sweep.gated()) return lower(factor * scores, side == kQuerySide);
+    if constexpr (requires { gates.columns; }) {
+      BlockDecays(gates, gates.columns)
+          .times({factor, factor})
+          .apply_to(scores, side == kQuerySide);
+      return scores;
+    } else {
+      return lower(factor * (PairDecays(gates).D() * scores), side == kQuerySide);
+    }
   }
 
   /// Returns dV, and finds dbeta and U again. All tiles here are transposed. `inverse` has the two
@@ -177,23 +185,22 @@ struct Worker {
   }
 
   /// D * dP from dO U', or M from dV U'. (D9)
-  CW_DEVICE void score_gradient(int side, const auto& in, const Gates& gates,
+  CW_DEVICE void score_gradient(int side, const auto& in, const auto& gates,
                                 GateTerms& terms) const {
     const auto& middle = memory.middle;
     Accumulator gradient;
-    multiply_rows(gradient, side == kQuerySide ? in.dO : middle.dV, middle.V);
-    wait_for(gradient);
     auto& units = memory.units;
-    const float unit = units.U.get() * (side == kQuerySide ? 1.0f : units.dV.get());
-    gradient = weigh(side, unit * gradient, gates);
-    store(memory.scores[side], units.scores[side].round(gradient));
+    multiply_rows(gradient, side == kQuerySide ? in.dO : middle.dV, middle.V);
+    const Operand<T> scores = sweep.gated() ? load(memory.scores[side]) : Operand<T>{};
+    const float scores_unit = units.scores[side].get();
+    if constexpr (kNeedsUnits<T>) sync_group();  // That unit may now change.
+    wait_for(gradient);
+    gradient = units.U.get() * (side == kQuerySide ? 1.0f : units.dV.get()) * gradient;
+    store(memory.scores[side], units.scores[side].round(weigh(side, gradient, gates)));
     if (!sweep.gated()) return;
 
-    // The scores again, in float32, since their tile has been overwritten.
-    Accumulator scores;
-    multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
-    wait_for(scores);
-    const Accumulator N = strict_lower(gradient * scores);  // (D14)
+    // The stored scores have D, and the scale or the sign.
+    const Accumulator N = strict_lower(gradient * (scores_unit * widen(scores)));  // (D14)
     terms.from_token.add(N);
     terms.columns = terms.columns + warp_column_sums(N);
   }

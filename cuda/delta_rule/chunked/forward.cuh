@@ -15,21 +15,11 @@
 #include <type_traits>
 
 #include "cuda/delta_rule/chunked/gates.cuh"
-#include "cuda/sweep/block_decays.cuh"
 #include "cuda/tile/inverse.cuh"
 #include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
-
-struct ForwardGates : Gates {
-  ColumnDecays columns;
-};
-
-CW_DEVICE void write_gates(ForwardGates& gates, const GateInputs& inputs, float scale) {
-  write_gates(static_cast<Gates&>(gates), inputs, scale);
-  gates.columns.set(gates);
-}
 
 /// A chunk's inputs, if it only updates the state.
 template <class T, int kKeyTiles, int kValueTiles>
@@ -82,7 +72,7 @@ struct Solver {
   template <bool kScores = false>
   CW_DEVICE void invert(int item) const {
     const auto& in = memory.stages[memory.input_pipeline.slot(item)];
-    ForwardGates& gates = memory.gates_of(item);
+    BlockGates& gates = memory.gates_of(item);
     Accumulator A;
     Accumulator P;
 
@@ -110,7 +100,7 @@ struct Solver {
   /// Writes P alone. Whichever warpgroup has the time may do this. (D4)
   CW_DEVICE void score(int item) const {
     const auto& in = memory.stages[memory.input_pipeline.slot(item)];
-    const ForwardGates& gates = memory.gates_of(item);
+    const BlockGates& gates = memory.gates_of(item);
     Accumulator P;
     memory.input_pipeline.wait_full(item);
     multiply_rows(P, in.Q, in.K);
@@ -306,10 +296,11 @@ struct ForwardProducer {
     auto& in = memory.stages[pipeline.slot(item)];
     const auto [rows, head, first_tile] = destination(chunk);
     auto&& keys = pipeline.key_barrier(item, sweep.normalize);
-    sweep.k.load(in.K, rows, work.key_head, 0, keys);
-    if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, work.key_head, 0, keys);
+    sweep.k.load(in.K, rows, work.key_head, 0, keys, sweep.reads_keys_once());
+    if constexpr (Memory::kOutputs)
+      sweep.q.load(in.Q, rows, work.key_head, 0, keys, sweep.reads_keys_once());
     wait_for_stores();  // The last O in this stage has been stored, so V may overwrite it.
-    sweep.v.load(in.V, rows, head, first_tile, pipeline.full_barrier(item));
+    sweep.v.load(in.V, rows, head, first_tile, pipeline.full_barrier(item), /*once=*/true);
     pipeline.loads_started(item, sweep.normalize);
   }
 

@@ -3,7 +3,7 @@
 
 #include "cuda/delta_rule/chunked/sweep.cuh"
 #include "cuda/io/scalars.cuh"
-#include "cuda/sweep/chunk_decays.cuh"
+#include "cuda/sweep/block_decays.cuh"
 
 namespace chunkwise::kernels::delta_rule::CW_RUNG {
 
@@ -54,6 +54,16 @@ CW_DEVICE GateInputs read_gates(const ForwardSweep& sweep, const Work& work, int
 CW_DEVICE void write_gates(Gates& gates, const GateInputs& inputs, float scale) {
   gates.beta.pairs[lane()] = inputs.beta;
   gates.set(inputs.g, scale);
+}
+
+/// With what BlockDecays needs. Only the portable backward kernel has no room for that.
+struct BlockGates : Gates {
+  ColumnDecays columns;
+};
+
+CW_DEVICE void write_gates(BlockGates& gates, const GateInputs& inputs, float scale) {
+  write_gates(static_cast<Gates&>(gates), inputs, scale);
+  gates.columns.set(gates);
 }
 
 }  // namespace chunkwise::kernels::delta_rule::CW_RUNG

@@ -97,10 +97,7 @@ Launches forward(const Call& call, Arenas& arenas) {
 /// The blocks that each find a part of one head of dq and dk.
 std::int64_t parts_of(const Call& call) { return call.group() * slices_of(call); }
 
-/// Whether those add their parts up two by two.
-bool pairs_parts(const Call& call) { return kHopper && parts_of(call) % 2 == 0; }
-
-std::int64_t stored_parts(const Call& call) { return parts_of(call) / (pairs_parts(call) ? 2 : 1); }
+std::int64_t stored_parts(const Call& call) { return SerialSums::runs_of(parts_of(call)); }
 
 Launches backward_at_once(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
@@ -118,9 +115,7 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
   const AlignedCopy dq = AlignedCopy::vectors(workspace, call.dq, stored_parts(call));
   const AlignedCopy dk = AlignedCopy::vectors(workspace, call.dk, stored_parts(call));
   const AlignedCopy dv = AlignedCopy::vectors(workspace, call.dv);
-  const std::int64_t pairs = call.shape.HV * slices / 2;
-  const auto pair_counters =
-      workspace.take_table<unsigned>(pairs, call.sequences.chunk_numbers(), int{pairs_parts(call)});
+  const SerialSums key_sums(workspace, call, call.shape.H, parts_of(call));
   const Gating gating = call.gating();
   const ActivatedGates gates(gating, workspace);
   const GateGradients d_gates = slices == 1 && !gating.has_activation()
@@ -131,11 +126,11 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
     inputs.copy_in(stream);
     d_o.copy_in(stream);
     gates.copy_in(stream);
-    fill_with_zeros(pair_counters.data, pair_counters.bytes(pairs), stream);
+    key_sums.reset(stream);
     if (!call.keeps_states())
       recomputing.forward(block_shape(call.shape.K), kept, /*o=*/nullptr, stream);
     sweeper.driver().run(BackwardSweep{sweeper.backward(kept, gates), d_o.map(), dq.map(), dk.map(),
-                                       dv.map(), d_gates.dbeta(), d_gates.dg(), pair_counters},
+                                       dv.map(), d_gates.dbeta(), d_gates.dg(), key_sums},
                          stream);
     const bool finished = finishes_norms(key_tiles_for(call.shape.K));
     dq.copy_out(stream, finished ? Tokens{} : call.raw(call.q));

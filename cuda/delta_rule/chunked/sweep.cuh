@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/io/activations.cuh"
-#include "cuda/io/copies.cuh"
+#include "cuda/io/serial_sums.cuh"
 #include "cuda/sweep/affine.cuh"
 #include "cuda/sweep/checkpoints.cuh"
 
@@ -19,6 +19,9 @@ struct Sweep : CommonSweep {
   bool normalize;
 
   constexpr bool gated() const { return decay.is_per_token(); }
+
+  /// Whether no two blocks read the same q and k.
+  constexpr bool reads_keys_once() const { return heads_per_key * slices == 1; }
 };
 
 struct ForwardSweep : Sweep {
@@ -39,14 +42,12 @@ struct ForwardSweep : Sweep {
   }
 };
 
-/// A block finds only its own part of dq, dk, dbeta and dg, so these have a head for each block.
+/// A block finds only its own part of dq, dk, dbeta and dg. The last two have a head for each.
 /// The kernel has no registers to spare for the activations, so its beta and g have had them.
 struct BackwardSweep : Sweep {
   TileLoader d_o, dq, dk, dv;
   Tokens dbeta, dg;
-  /// For each two neighbouring parts and each chunk, if those share one head of dq and dk: see
-  /// io/hopper/paired_stores.cuh.
-  Table<unsigned> pair_counters;
+  SerialSums key_sums;  ///< Of dq and dk.
 
   CW_DEVICE int part(const Work& work) const { return work.head * slices + work.slice; }
 };

@@ -48,7 +48,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
 
   CW_DEVICE void backward_step(Worker<Memory>& worker, int step) const {
     auto& in = memory.stages[memory.input_pipeline.slot(step)];
-    const Gates& gates = memory.gates[memory.input_pipeline.slot(step)];
+    const BlockGates& gates = memory.gates[memory.input_pipeline.slot(step)];
     const auto& S = memory.middle.S;
     worker.publish_scores(in, gates);
     sync_workers();  // P, A and E are complete.

@@ -56,7 +56,7 @@ struct BackwardMemory {
   Middle middle;
   Tile E[kValueTiles][kKeyTiles];  ///< Transposed: the workers' registers, in 16 bits.
   Tile scores[2];                  ///< P and -A, and later D * dP and M. P and dP have the scale.
-  Gates gates[kStages];
+  BlockGates gates[kStages];
   BackwardUnits<T, kWorkers, kValueTiles> units;
   Norms inverse_norms[kStages];
   Norms along[kWorkers];  ///< Each worker's share of x'dx.

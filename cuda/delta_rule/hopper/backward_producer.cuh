@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/delta_rule/hopper/backward_memory.cuh"
-#include "cuda/io/hopper/paired_stores.cuh"
 
 namespace chunkwise::kernels::delta_rule::hopper {
 
@@ -46,40 +45,37 @@ struct BackwardProducer {
     for (int step = 0; step < smaller(kStages, steps); ++step) load_stage(step);
     for (int step = 0; step < steps; ++step) {
       if (step + 1 < steps) prefetch(step + 1);
-      const PairedStore paired(pair_counter(step));
       drain_middle(step);
       if (step + 1 < steps) load_middle(step + 1);
-      drain_stage(step, paired);
+      drain_stage(step);
       if (step + kStages < steps) load_stage(step + kStages);
-      paired.end_turn();
+      if constexpr (Memory::kGradients) turn(step).end();
     }
   }
 
-  CW_DEVICE bool is_paired() const { return Memory::kGradients && sweep.pair_counters.size > 0; }
-
-  CW_DEVICE unsigned* pair_counter(int step) const {
-    if (!is_paired()) return nullptr;
-    return sweep.pair_counters.at(sweep.part(work) / 2, work.segment.first_chunk + chunk_at(step));
+  CW_DEVICE Turn turn(int step) const {
+    return sweep.key_sums.turn(sweep.part(work), work.segment, chunk_at(step));
   }
 
   CW_DEVICE void load_stage(int step) const {
     auto& pipeline = memory.input_pipeline;
     auto& in = memory.stages[pipeline.slot(step)];
     Barrier& keys = pipeline.key_barrier(step, sweep.normalize);
-    sweep.k.load(in.K, rows(step), work.key_head, 0, keys);
-    sweep.q.load(in.Q, rows(step), work.key_head, 0, keys);
-    sweep.d_o.load(in.dO, rows(step), work.head, first_value_tile(), pipeline.full_barrier(step));
+    sweep.k.load(in.K, rows(step), work.key_head, 0, keys, sweep.reads_keys_once());
+    sweep.q.load(in.Q, rows(step), work.key_head, 0, keys, sweep.reads_keys_once());
+    sweep.d_o.load(in.dO, rows(step), work.head, first_value_tile(), pipeline.full_barrier(step),
+                   /*once=*/true);
     pipeline.loads_started(step, sweep.normalize);
   }
 
-  CW_DEVICE void drain_stage(int step, const PairedStore& paired) const {
+  CW_DEVICE void drain_stage(int step) const {
+    const Turn own = turn(step);
+    if constexpr (Memory::kGradients) own.wait();
     memory.input_pipeline.wait_released(step);
     if constexpr (Memory::kGradients) {
       const auto& in = memory.stages[memory.input_pipeline.slot(step)];
-      const int head = sweep.part(work) >> int{is_paired()};
-      paired.wait_for_turn();
-      paired.write(sweep.dq, in.Q, rows(step), head);
-      paired.write(sweep.dk, in.K, rows(step), head);
+      own.write(sweep.dq, in.Q, rows(step), 0);
+      own.write(sweep.dk, in.K, rows(step), 0);
       wait_for_stores();
     }
   }
@@ -92,7 +88,7 @@ struct BackwardProducer {
     fetch(middle.inverse, inverse, full);
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(work, chunk), full);
-      sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full);
+      sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full, /*once=*/true);
       wait_for_stores();  // The last dV has been stored.
     }
     fetch(middle.dV[0], inverse + kImageBytes, full);

@@ -64,7 +64,7 @@ struct ForwardMemory {
   ForwardStage<T, kKeyTiles, kValueTiles, kOutputs> stages[kStages];
   std::conditional_t<kOutputs, Factors<T>, CompactFactors<T>> factors[kFactorSlots];
   Tile checkpoint[kValueTiles][kBudget.checkpoint_tiles];  ///< For the StateKeeper.
-  ForwardGates gates[kStages];
+  BlockGates gates[kStages];
   Destination destinations[kStages];  ///< The block may be at its next piece when O leaves.
   Norms inverse_norms[kStages];
   ForwardUnits<T, kFactorSlots, kCarriers, kOutputs> units;
@@ -72,7 +72,7 @@ struct ForwardMemory {
   Pipeline<kFactorSlots> inverse_pipeline, score_pipeline;
   Scheduler::Shared schedule;
 
-  CW_DEVICE ForwardGates& gates_of(int item) { return gates[input_pipeline.slot(item)]; }
+  CW_DEVICE BlockGates& gates_of(int item) { return gates[input_pipeline.slot(item)]; }
   CW_DEVICE Norms& norms(int item) { return inverse_norms[input_pipeline.slot(item)]; }
 };
 

@@ -21,14 +21,14 @@ struct Memory {
 
   ForwardStage<T, kKeyTiles, kValueTiles, kOutputs> stages[kStages];
   std::conditional_t<kScoresLate, CompactFactors<T>, Factors<T>> factors[1];
-  ForwardGates gates;
+  BlockGates gates;
   Norms inverse_norms;
   ForwardUnits<T, 1, 1> units;
   InputPipeline<kStages> input_pipeline;
   SerialPipeline<1> inverse_pipeline, score_pipeline;
   Scheduler::Shared schedule;
 
-  CW_DEVICE ForwardGates& gates_of(int /*item*/) { return gates; }
+  CW_DEVICE BlockGates& gates_of(int /*item*/) { return gates; }
   CW_DEVICE Norms& norms(int /*item*/) { return inverse_norms; }
 };
 

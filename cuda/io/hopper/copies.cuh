@@ -70,28 +70,27 @@ class TileLoader {
   }
 
   /// Each of these moves kCount neighbouring tiles, from tile `first` of the head's columns on.
+  /// Tiles that are read `once` make way in the L2 cache for those that will be read again.
   template <class T, int kCount>
   CW_DEVICE void load(SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head, int first,
-                      Barrier& full) const {
+                      Barrier& full, bool once = false) const {
     expect_bytes(full, sizeof tiles);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) load_box(&tiles[i], map_, box(rows, head, first + i), full);
+    for (int i = 0; i < kCount; ++i) {
+      const Coordinates at = box(rows, head, first + i);
+      once ? load_box_in_passing(&tiles[i], map_, at, full) : load_box(&tiles[i], map_, at, full);
+    }
   }
 
+  /// If it `adds`, each element is added to what is there.
   template <class T, int kCount>
   CW_DEVICE void store(const SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head,
-                       int first) const {
+                       int first, bool adds = false) const {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) store_box(map_, box(rows, head, first + i), &tiles[i]);
-    commit_stores();
-  }
-
-  /// A store that adds to what is there.
-  template <class T, int kCount>
-  CW_DEVICE void add(const SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head,
-                     int first) const {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) add_box(map_, box(rows, head, first + i), &tiles[i]);
+    for (int i = 0; i < kCount; ++i) {
+      const Coordinates at = box(rows, head, first + i);
+      adds ? add_box(map_, at, &tiles[i]) : store_box(map_, at, &tiles[i]);
+    }
     commit_stores();
   }
 

@@ -34,9 +34,20 @@ Driver driver_for(const Call& call, Arenas& arenas, bool forwards) {
           forwards && call.keeps_what_pays() ? &arenas.saved : nullptr};
 }
 
+/// For the output of a sweep whose state is `rows` x `columns`.
+SerialSums sums_for(const Call& call, Arena& workspace, std::int64_t rows, std::int64_t columns) {
+  const BlockShape block = block_for(rows);
+  return {workspace, call, call.shape.HV, block.key_slices(rows), block.value_slices(columns)};
+}
+
+/// How many parts that output is stored in.
+std::int64_t parts_for(std::int64_t rows) {
+  return SerialSums::runs_of(block_for(rows).key_slices(rows));
+}
+
 /// The sweeps for dq and dk see the state `transposed`.
-ChunkedSweep sweep_of(const Driver& driver, const SweepTensors<AlignedCopy>& t, const Call& call,
-                      bool transposed = false) {
+ChunkedSweep sweep_of(const Driver& driver, const SweepTensors<AlignedCopy>& t,
+                      const SerialSums& sums, const Call& call, bool transposed = false) {
   const std::int64_t rows = t.key.given().width;
   const Ends ends{t.start, t.finish, t.backwards, transposed};
   return {driver.sweep(block_for(rows), rows, t.value.given().width, ends, call.decay),
@@ -44,11 +55,9 @@ ChunkedSweep sweep_of(const Driver& driver, const SweepTensors<AlignedCopy>& t, 
           t.key.map(),
           t.value.map(),
           t.out.map(),
+          sums,
           call.scale()};
 }
-
-/// How many parts an output has, if the sweep that finds it has keys this wide.
-int parts_for(std::int64_t key_width) { return block_for(key_width).key_slices(key_width); }
 
 /// A forward pass, around what computes `o`.
 Launches forward_with(const Call& call, const AlignedVectors& aligned, const Launches& outputs) {
@@ -64,8 +73,10 @@ Launches forward_with(const Call& call, const AlignedVectors& aligned, const Lau
 Launches chunked_forward(const Call& call, Arenas& arenas) {
   const auto aligned = AlignedVectors::forward(arenas.workspace, call, parts_for(call.shape.K));
   const Driver driver = driver_for(call, arenas, /*forwards=*/true);
+  const SerialSums sums = sums_for(call, arenas.workspace, call.shape.K, call.shape.V);
   return forward_with(call, aligned, [=](void* stream) {
-    driver.run(sweep_of(driver, output_sweep(aligned, call), call), stream);
+    sums.reset(stream);
+    driver.run(sweep_of(driver, output_sweep(aligned, call), sums, call), stream);
   });
 }
 
@@ -74,12 +85,16 @@ Launches chunked_backward(const Call& call, Arenas& arenas) {
                                                 parts_for(call.shape.K));
   const Driver forwards = driver_for(call, arenas, /*forwards=*/true);
   const Driver backwards = driver_for(call, arenas, /*forwards=*/false);
+  const SerialSums dq_sums = sums_for(call, arenas.workspace, call.shape.V, call.shape.K);
+  const SerialSums dk_sums = sums_for(call, arenas.workspace, call.shape.V, call.shape.K);
+  const SerialSums dv_sums = sums_for(call, arenas.workspace, call.shape.K, call.shape.V);
   return [=](void* stream) {
     const auto [dq, dk, dv] = gradient_sweeps(aligned, call);
     aligned.copy_in(stream);
-    forwards.resume(sweep_of(forwards, dq, call, /*transposed=*/true), stream);
-    backwards.run_both(sweep_of(backwards, dk, call, /*transposed=*/true),
-                       sweep_of(backwards, dv, call), stream);
+    for (const SerialSums& sums : {dq_sums, dk_sums, dv_sums}) sums.reset(stream);
+    forwards.resume(sweep_of(forwards, dq, dq_sums, call, /*transposed=*/true), stream);
+    backwards.run_both(sweep_of(backwards, dk, dk_sums, call, /*transposed=*/true),
+                       sweep_of(backwards, dv, dv_sums, call), stream);
     aligned.copy_out(call, stream);
   };
 }

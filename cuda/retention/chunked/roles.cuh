@@ -65,8 +65,11 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
   CW_DEVICE auto& stage_at(int step) const {
     return memory.stages[memory.input_pipeline.slot(step)];
   }
-  CW_DEVICE int key_slice() const { return work.slice % sweep.key_slices; }
-  CW_DEVICE int first_value_tile() const { return work.slice / sweep.key_slices * kValueTiles; }
+
+  // There are one or two key slices. A division here would delay every load.
+  CW_DEVICE int key_slice() const { return work.slice & (sweep.key_slices - 1); }
+  CW_DEVICE int value_slice() const { return work.slice >> (sweep.key_slices - 1); }
+  CW_DEVICE int first_value_tile() const { return value_slice() * kValueTiles; }
 
   /// The first warpgroup does this before any other work.
   CW_DEVICE void set_weights() const {
@@ -131,8 +134,18 @@ struct ChunkSteps : BlockAtWork<ChunkedSweep, Memory<T, kKeyTiles>> {
 
   CW_DEVICE void drain_stage(int step) const {
     if (sweep.summarizes()) return;
-    sweep.out.store(stage_at(step).V, sweep.rows_at(work, step),
-                    work.head * sweep.key_slices + key_slice(), first_value_tile());
+    const Turn own = turn(step);
+    own.wait();
+    own.write(sweep.out, stage_at(step).V, sweep.rows_at(work, step), first_value_tile());
+  }
+
+  CW_DEVICE void end_drain(int step) const {
+    if (sweep.key_slices > 1 && !sweep.summarizes()) turn(step).end();
+  }
+
+  CW_DEVICE Turn turn(int step) const {
+    return sweep.sums.turn(work.head * sweep.key_slices + key_slice(), work.segment,
+                           sweep.chunk_at(work, step), value_slice());
   }
 };
 

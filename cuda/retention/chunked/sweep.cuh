@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cuda/io/copies.cuh"
+#include "cuda/io/serial_sums.cuh"
 #include "cuda/retention/call.cuh"
 #include "cuda/sweep/sweep.cuh"
 
@@ -20,7 +20,8 @@ constexpr BlockShape block_for(std::int64_t key_width) {
 /// The sweep of cuda/recurrent/linear.cuh, a chunk at a time.
 struct ChunkedSweep : CommonSweep {
   TileLoader query, key, value;
-  TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
+  TileLoader out;
+  SerialSums sums;  ///< Of its parts, one for each key slice.
   float scale;
 };
 

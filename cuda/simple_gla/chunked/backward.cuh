@@ -259,12 +259,19 @@ struct BackwardProducer {
   CW_DEVICE void store_gradients(int step) const {
     const auto& in = memory.stages[memory.input_pipeline.slot(step)];
     const ChunkRows rows = sweep.rows_at(work, step);
-    sweep.dq.store(in.Q, rows, sweep.grid.key_part(work), first_key_tile());
-    sweep.dk.store(in.K, rows, sweep.grid.key_part(work), first_key_tile());
+    const Turn own = turn(step);
+    own.wait();
+    own.write(sweep.dq, in.Q, rows, first_key_tile());
+    own.write(sweep.dk, in.K, rows, first_key_tile());
     for (int w = 0; w < memory.panels.count; ++w) {
       const Panel& panel = memory.panels.at[w];
       sweep.dv.store(in.V[w], rows, panel.part, panel.value_tile);
     }
+  }
+
+  CW_DEVICE Turn turn(int step) const {
+    return sweep.key_sums.turn(sweep.grid.key_part(work), work.segment, sweep.chunk_at(work, step),
+                               work.slice % sweep.grid.key_slices);
   }
 
   /// One warp calls it.

@@ -56,7 +56,7 @@ struct PanelGrid {
 
   constexpr int blocks_per_key_head() const { return key_parts() * key_slices; }
 
-  /// A block's head in dq and dk.
+  /// A block's part of dq and dk, among those of all key heads.
   CW_DEVICE int key_part(const Work& block) const {
     return block.key_head * key_parts() + block.slice / key_slices;
   }

@@ -81,7 +81,9 @@ Launches forward(const Call& call, Arenas& arenas) {
 Launches backward_at_once(const Call& call, Arenas& arenas) {
   Arena& workspace = arenas.workspace;
   const PanelGrid grid = grid_of(call);
-  const auto aligned = AlignedVectors::backward(workspace, call, grid.key_parts(), grid.key_slices);
+  const auto aligned = AlignedVectors::backward(
+      workspace, call, SerialSums::runs_of(grid.key_parts()), grid.key_slices);
+  const SerialSums key_sums(workspace, call, call.shape.H, grid.key_parts(), grid.key_slices);
   const AlignedCopy dg = AlignedCopy::scalars(workspace, call.dg, grid.panels_per_head());
   Arena same_memory = workspace;  // The two sweeps run one after the other.
   const Driver recomputing = driver_for(call, same_memory, Job::checkpoints);
@@ -97,8 +99,10 @@ Launches backward_at_once(const Call& call, Arenas& arenas) {
                               aligned.dq.map(),
                               aligned.dk.map(),
                               aligned.dv.map(),
-                              dg.tensor()};
+                              dg.tensor(),
+                              key_sums};
     aligned.copy_in(stream);
+    key_sums.reset(stream);
     if (!call.keeps_states()) {
       recomputing.run(without_outputs(sweep_of(recomputing, call, aligned, forwards, kept)),
                       stream);

@@ -1,8 +1,8 @@
 // The arguments of simple GLA's two chunked kernels.
 #pragma once
 
-#include "cuda/io/copies.cuh"
 #include "cuda/io/scalars.cuh"
+#include "cuda/io/serial_sums.cuh"
 #include "cuda/simple_gla/chunked/panels.cuh"
 #include "cuda/sweep/checkpoints.cuh"
 
@@ -40,6 +40,7 @@ struct ForwardSweep : Sweep {
 struct BackwardSweep : Sweep {
   TileLoader d_o, dq, dk, dv;
   Tokens dg;
+  SerialSums key_sums;  ///< Of dq and dk.
 };
 
 /// Calls f.operator()<T, kKeyTiles>(blocks) for the sweep's type and panels. The driver counts work

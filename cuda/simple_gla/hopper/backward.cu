@@ -57,6 +57,8 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     producer().store_gradients(step);
   }
 
+  CW_DEVICE void end_drain(int step) const { producer().turn(step).end(); }
+
   /// The decays go in kStages steps ahead of the dg that comes out.
   CW_DEVICE void copy_scalars(int w) const {
     constexpr int kStages = Memory::kStages;

@@ -75,6 +75,18 @@ CW_DEVICE void load_box(void* tile, const TensorMap& map, const Coordinates& c, 
       : "memory");
 }
 
+/// The same for a box that no block will soon read again: the L2 cache evicts it first.
+CW_DEVICE void load_box_in_passing(void* tile, const TensorMap& map, const Coordinates& c,
+                                   Barrier& full) {
+  asm volatile(
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], policy; }" ::"r"(shared_address(tile)),
+      "l"(&map), "r"(shared_address(&full)), "r"(c.at[0]), "r"(c.at[1]), "r"(c.at[2]), "r"(c.at[3]),
+      "r"(c.at[4])
+      : "memory");
+}
+
 /// Stores the 64 x 64 box at `c`. What lies outside the tensor is dropped.
 CW_DEVICE void store_box(const TensorMap& map, const Coordinates& c, const void* tile) {
   asm volatile(

@@ -12,6 +12,10 @@ void load_piece_of_many(HalfPiece& shared, const HalfPiece* global, bool inside)
 void wait_for_pieces();
 void arrive_after_pieces(Barrier& full);
 void load_box(void* tile, const TensorMap& map, const Coordinates& c, Barrier& full);
+inline void load_box_in_passing(void* tile, const TensorMap& map, const Coordinates& c,
+                                Barrier& full) {
+  load_box(tile, map, c, full);
+}
 void store_box(const TensorMap& map, const Coordinates& c, const void* tile);
 void add_box(const TensorMap& map, const Coordinates& c, const void* tile);
 void load_bytes(void* shared, const void* global, int bytes, Barrier& full);

@@ -72,12 +72,11 @@ struct Kept {
   PreparedOperands operands{};
   Trace trace{};
 
-  static Kept take(Arena& arena, const Call& call, bool for_backward) {
+  static Kept take(Arena& arena, const Call& call, bool is_prepared, bool for_backward) {
     const Sizes sizes(call);
     const std::int64_t heads = call.shape.HV;
     const std::int64_t chunks = call.sequences.chunk_numbers();
     const int slices = sizes.key_slices();
-    const bool is_prepared = prepares_first(call);
     Kept kept;
     if (for_backward || is_prepared) {
       kept.factors = {arena.take_table<Image>(heads, chunks, slices * sizes.factor_tiles),
@@ -130,9 +129,11 @@ class Sweeper {
 Launches forward(const Call& call, Arenas& arenas) {
   const AlignedInputs aligned(arenas.workspace, call);
   const bool keeps = call.keeps_states();
-  const Sweeper sweeper(call, choose(call, /*backward=*/false, keeps), arenas.workspace);
+  const Choice choice = choose_forward(call, keeps);
+  const Sweeper sweeper(call, choice, arenas.workspace);
   const AlignedCopy o = AlignedCopy::vectors(arenas.workspace, call.o, Sizes(call).key_slices());
-  const Kept kept = Kept::take(keeps ? arenas.saved : arenas.workspace, call, keeps);
+  const Kept kept =
+      Kept::take(keeps ? arenas.saved : arenas.workspace, call, choice.is_prepared, keeps);
 
   return [=](void* stream) {
     const Inputs inputs = aligned.copy_in(call, stream);
@@ -175,12 +176,13 @@ Launches backward(const Call& call, Arenas& arenas) {
   const AlignedInputs aligned(workspace, call);
   const AlignedCopy d_o = AlignedCopy::vectors(workspace, call.d_o);
   const AlignedGradients results(workspace, call);
-  const Kept kept =
-      Kept::take(call.keeps_states() ? arenas.saved : workspace, call, /*for_backward=*/true);
+  const Choice choice = choose_forward(call, /*keeps_trace=*/true);
+  const Kept kept = Kept::take(call.keeps_states() ? arenas.saved : workspace, call,
+                               choice.is_prepared, /*for_backward=*/true);
   const Trace reverse_trace = take_trace(workspace, call);
   Arena same_memory = workspace;  // The two sweeps run one after the other.
-  const Sweeper forwards(call, choose(call, /*backward=*/false, /*keeps_trace=*/true), same_memory);
-  const Sweeper backwards(call, choose(call, /*backward=*/true, /*keeps_trace=*/true), workspace);
+  const Sweeper forwards(call, choice, same_memory);
+  const Sweeper backwards(call, choose_reverse(call, choice), workspace);
   if (!call.keeps_states()) workspace.cover(same_memory);
   check_blocks(EveryChunk(call).size() * Sizes(call).key_tiles);
 
@@ -212,9 +214,9 @@ Launches backward(const Call& call, Arenas& arenas) {
 }
 
 std::string describe(const Call& call) {
-  const Choice choice = choose(call, /*backward=*/false, call.keeps_states());
+  const Choice choice = choose_forward(call, call.keeps_states());
   return describe_chunked(choice.block, choice.strategy) +
-         (prepares_first(call) ? ", prepared first" : "");
+         (choice.is_prepared ? ", prepared first" : "");
 }
 
 }  // namespace

@@ -57,6 +57,7 @@ inline Strategy strategy_of(const Call& call, BlockShape block, ChunkCost sweep,
 struct Choice {
   BlockShape block;
   Strategy strategy;
+  bool is_prepared = false;
 };
 
 inline Choice in_rounds(const Call& call, bool backward) {
@@ -69,7 +70,7 @@ inline Choice in_rounds(const Call& call, bool backward) {
 inline Choice on_prepared_chunks(const Call& call, bool keeps_trace) {
   constexpr BlockShape kBlock = PreparedLayout<bf16>::kBlock;
   const ChunkCost sweep = keeps_trace ? chunk_cost(1.9f, 10) : chunk_cost(1.6f, 7);
-  return {kBlock, strategy_of(call, kBlock, sweep, /*blocks_per_sm=*/1)};
+  return {kBlock, strategy_of(call, kBlock, sweep, /*blocks_per_sm=*/1), /*is_prepared=*/true};
 }
 
 /// A sweep in rounds prepares on only as many SMs as it has blocks, and a split has it do so three
@@ -93,8 +94,14 @@ inline bool prepares_first(const Call& call) {
          rounds.time;
 }
 
-inline Choice choose(const Call& call, bool backward, bool keeps_trace) {
-  return prepares_first(call) ? on_prepared_chunks(call, keeps_trace) : in_rounds(call, backward);
+/// For the reverse sweep of a call whose forward sweep has made this choice.
+inline Choice choose_reverse(const Call& call, const Choice& forward) {
+  return forward.is_prepared ? forward : in_rounds(call, /*backward=*/true);
+}
+
+inline Choice choose_forward(const Call& call, bool keeps_trace) {
+  return prepares_first(call) ? on_prepared_chunks(call, keeps_trace)
+                              : in_rounds(call, /*backward=*/false);
 }
 
 }  // namespace chunkwise::kernels::channels::CW_RUNG

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(
   chunkwise
-  VERSION 0.1.0
+  VERSION 0.2.0
   DESCRIPTION "Linear attention: a readable reference, fast CUDA kernels, and a checker"
   LANGUAGES CXX)
 

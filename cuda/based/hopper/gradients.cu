@@ -13,8 +13,8 @@ struct Gradients : GradientRoles<T, kBackwards> {
   using Base = GradientRoles<T, kBackwards>;
 
   struct Carrier : Role<1, 232> {};
-  struct Scorer : Role<1, 120> {};
-  struct Mapper : Role<1, 88> {};
+  struct Scorer : Role<1, 128> {};
+  struct Mapper : Role<1, 80> {};
   struct Producer : Role<1, 72> {};
   using Roles = RoleList<Carrier, Scorer, Mapper, Producer>;
 

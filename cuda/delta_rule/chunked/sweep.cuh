@@ -20,8 +20,8 @@ struct Sweep : CommonSweep {
 
   constexpr bool gated() const { return decay.is_per_token(); }
 
-  /// Whether no two blocks read the same q and k.
-  constexpr bool reads_keys_once() const { return heads_per_key * slices == 1; }
+  /// Whether no two blocks read the same inputs.
+  constexpr bool reads_once() const { return heads_per_key * slices == 1; }
 };
 
 struct ForwardSweep : Sweep {

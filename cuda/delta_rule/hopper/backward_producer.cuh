@@ -61,10 +61,10 @@ struct BackwardProducer {
     auto& pipeline = memory.input_pipeline;
     auto& in = memory.stages[pipeline.slot(step)];
     Barrier& keys = pipeline.key_barrier(step, sweep.normalize);
-    sweep.k.load(in.K, rows(step), work.key_head, 0, keys, sweep.reads_keys_once());
-    sweep.q.load(in.Q, rows(step), work.key_head, 0, keys, sweep.reads_keys_once());
+    sweep.k.load(in.K, rows(step), work.key_head, 0, keys, sweep.reads_once());
+    sweep.q.load(in.Q, rows(step), work.key_head, 0, keys, sweep.reads_once());
     sweep.d_o.load(in.dO, rows(step), work.head, first_value_tile(), pipeline.full_barrier(step),
-                   /*once=*/true);
+                   sweep.reads_once());
     pipeline.loads_started(step, sweep.normalize);
   }
 
@@ -88,7 +88,7 @@ struct BackwardProducer {
     fetch(middle.inverse, inverse, full);
     if constexpr (Memory::kGradients) {
       fetch(middle.S, sweep.checkpoints.state(work, chunk), full);
-      sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full, /*once=*/true);
+      sweep.v.load(middle.V, rows(step), work.head, first_value_tile(), full, sweep.reads_once());
       wait_for_stores();  // The last dV has been stored.
     }
     fetch(middle.dV[0], inverse + kImageBytes, full);

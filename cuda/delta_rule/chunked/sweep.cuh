@@ -19,9 +19,6 @@ struct Sweep : CommonSweep {
   bool normalize;
 
   constexpr bool gated() const { return decay.is_per_token(); }
-
-  /// Whether no two blocks read the same inputs.
-  constexpr bool reads_once() const { return heads_per_key * slices == 1; }
 };
 
 struct ForwardSweep : Sweep {
@@ -50,6 +47,9 @@ struct BackwardSweep : Sweep {
   SerialSums key_sums;  ///< Of dq and dk.
 
   CW_DEVICE int part(const Work& work) const { return work.head * slices + work.slice; }
+
+  /// Whether no two blocks read the same inputs.
+  constexpr bool reads_once() const { return heads_per_key * slices == 1; }
 };
 
 /// Whether the backward kernel takes dq and dk through the normalization itself. For that it must

@@ -38,7 +38,7 @@ class TileLoader {
   /// Each of these moves kCount neighbouring tiles, from tile `first` of the head's columns on.
   template <class T, int kCount, class FullBarrier>
   CW_DEVICE void load(SharedTile<T> (&tiles)[kCount], const ChunkRows& rows, int head, int first,
-                      FullBarrier&& /*full*/, bool /*once*/ = false) const {
+                      FullBarrier&& /*full*/) const {
     visit<kLoadingThreads<FullBarrier>>(tiles, rows, head, first,
                                         [](Piece& shared, const Piece* global, bool inside) {
                                           load_piece(shared, global, inside);

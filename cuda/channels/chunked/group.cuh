@@ -2,7 +2,6 @@
 // says in which order it works.
 #pragma once
 
-#include <tuple>
 #include <type_traits>
 
 #include "cuda/channels/chunked/slot.cuh"
@@ -15,7 +14,7 @@ namespace chunkwise::kernels::channels::CW_RUNG {
 
 template <class L>
 struct RoundMemory {
-  using Scheduler = SerialScheduler;
+  using Scheduler = std::conditional_t<L::kFed, OverlappingScheduler<2 * kGroup>, SerialScheduler>;
 
   /// A warpgroup's own.
   union Own {
@@ -30,8 +29,6 @@ struct RoundMemory {
   Barrier loaded[L::kGroups][2];
   Pipeline<L::kSlots> pipeline;  ///< In place of those barriers, if it is fed.
   Scheduler::Shared schedule;
-
-  CW_DEVICE auto pipelines() { return std::tie(pipeline); }
 };
 
 /// Inputs arrive in place, so a warpgroup has two batches of loads under way.

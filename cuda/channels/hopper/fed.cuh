@@ -12,7 +12,7 @@ namespace chunkwise::kernels::channels::hopper {
 template <class Worker>
 struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
   using Base = BlockAtWork<ChannelSweep, typename Worker::Memory>;
-  using Base::memory, Base::steps, Base::sweep, Base::work;
+  using Base::first_item, Base::item, Base::memory, Base::steps, Base::sweep, Base::work;
 
   struct Carrier : Role<1, 248> {};
   struct Producer : Role<1, 56> {};
@@ -31,33 +31,33 @@ struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
 
   CW_DEVICE void rounds(Worker& worker, int begin) const {
     for (int step = begin; step < worker.end; ++step) {
-      memory.pipeline.wait_full(step);
-      worker.receive_columns(memory.pipeline.slot(step));
-      worker.carry(memory.pipeline.slot(step), sweep.chunk(work, step));
+      memory.pipeline.wait_full(item(step));
+      worker.receive_columns(memory.pipeline.slot(item(step)));
+      worker.carry(memory.pipeline.slot(item(step)), sweep.chunk(work, step));
       fence_async();
-      memory.pipeline.release(step);  // The producer may now store the output and the trace.
+      memory.pipeline.release(item(step));  // The producer may now store the output and the trace.
     }
   }
 
   CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
-    if (warp_role() == 0 && elect_one()) producer_loop(memory.pipeline, steps(), *this);
+    if (warp_role() == 0 && elect_one()) producer_loop(memory.pipeline, steps(), *this, first_item);
   }
 
   CW_DEVICE void load_stage(int step) const {
     const Worker worker = make_worker();
-    const int i = memory.pipeline.slot(step);
+    const int i = memory.pipeline.slot(item(step));
     const ChunkAt chunk = sweep.chunk(work, step);
-    Barrier& full = memory.pipeline.full_barrier(step);
+    Barrier& full = memory.pipeline.full_barrier(item(step));
     worker.load_prepared(memory.slots[i], chunk, full);
     wait_for_stores();  // The slot's last results have left.
     worker.load_slots_columns(i, chunk.rows, full);
-    memory.pipeline.fill(step);
+    memory.pipeline.fill(item(step));
     if (step + 1 < steps()) worker.prefetch_prepared(sweep.chunk(work, step + 1));
   }
 
   CW_DEVICE void drain_stage(int step) const {
     const Worker worker = make_worker();
-    const int i = memory.pipeline.slot(step);
+    const int i = memory.pipeline.slot(item(step));
     const ChunkAt chunk = sweep.chunk(work, step);
     if (sweep.writes_out) worker.store_output(i, chunk);
     worker.trace(i, chunk).store_all();

@@ -62,9 +62,9 @@ def test_both_passes_get_split_sequences(route, options, split, options_made):
 
 @pytest.mark.parametrize("op", FUNCTIONS)
 def test_by_default_a_call_keeps_what_pays_only_for_a_backward_pass(op, options_made):
-    case, level = small(op), 1 if op == "path" else -1
+    case = small(op)
     run(op, case)
-    assert options_made() == [(level, True)] * 2
+    assert options_made() == [(-1, True)] * 2
     call(op, case, scale=0.25)  # With other settings, a pass is prepared anew.
     with torch.no_grad():
         call(op, case | {"v": case["v"].requires_grad_()}, scale=0.5)

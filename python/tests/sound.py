@@ -16,12 +16,23 @@ def to_bfloat16(x):
     return x.bfloat16().float()
 
 
+def truncated(x, lost_bits):
+    """To float32 without its last bits."""
+    words = x.float().contiguous().view(torch.int32)
+    return (words & -(1 << lost_bits)).view(torch.float32).to(x.dtype)
+
+
+def rounded(x, lost_bits):
+    words = x.float().contiguous().view(torch.int32)
+    return truncated((words + (1 << lost_bits - 1)).view(torch.float32), lost_bits).to(x.dtype)
+
+
 def truncated_to_tf32(x):
-    return (x.contiguous().view(torch.int32) & -(1 << 13)).view(torch.float32)
+    return truncated(x, 13)
 
 
 def rounded_to_tf32(x):
-    return truncated_to_tf32((x.contiguous().view(torch.int32) + (1 << 12)).view(torch.float32))
+    return rounded(x, 13)
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Design:
     precision: str | None = None  # What its author would tell the harness.
     operand: Callable = torch.clone  # What a matrix product reads of each factor.
     stored: Callable = torch.clone  # What is kept of the inverse, W and U.
+    arithmetic: torch.dtype = torch.float32  # Of everything else.
 
 
 DESIGNS = {
@@ -58,7 +70,7 @@ class _Product(torch.autograd.Function):
 
 
 def _dense(design, q, k, v, g, beta, state):
-    """Sequences of one length, as [N, T, HV, ...] in float32."""
+    """Sequences of one length, as [N, T, HV, ...]."""
     T = q.shape[1]
     size = max(1, min(design.chunk, T))
     count = max(1, -(-T // size))
@@ -76,7 +88,7 @@ def _dense(design, q, k, v, g, beta, state):
     g = g.masked_fill(g == -torch.inf, -200)  # A difference of two infinite sums is NaN.
     q, k, v, g, beta = map(chunks, (q, k, v, g[..., None], beta[..., None]))
     sums = g.cumsum(-2)
-    identity = torch.eye(size, device=q.device)
+    identity = torch.eye(size, dtype=q.dtype, device=q.device)
     above = torch.ones_like(identity, dtype=torch.bool).triu(1)
     decays = (sums - sums.mT).masked_fill(above, -torch.inf).exp()
 
@@ -127,7 +139,7 @@ def sound(design):
     ):
         (B, _, H, K), (HV, V) = q.shape, v.shape[2:]
         N = B if cu_seqlens is None else len(cu_seqlens) - 1
-        inputs = [x.float() for x in (q, k, v, g, beta)]
+        inputs = [x.to(design.arithmetic) for x in (q, k, v, g, beta)]
         if cu_seqlens is not None:  # The padding may hold NaN, which must reach no gradient.
             row = torch.arange(q.shape[1], device=q.device)
             outside = (row < cu_seqlens[0]) | (row >= cu_seqlens[-1])
@@ -136,10 +148,11 @@ def sound(design):
             inputs[:2] = [x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in inputs[:2]]
         inputs[:2] = [x.repeat_interleave(HV // H, 2) for x in inputs[:2]]
         states = inputs[2].new_zeros(N, HV, K, V) if initial_state is None else initial_state
+        states = states.to(design.arithmetic)
         if cu_seqlens is None:
             o, final = _dense(design, *inputs, states)
         else:
             o, final = _packed(design, inputs, states, cu_seqlens.long())
-        return (scale * o).to(v.dtype), final if output_final_state else None
+        return (scale * o).to(v.dtype), final.float() if output_final_state else None
 
     return gated_delta_rule

@@ -1,9 +1,12 @@
 """The hard suite passes sound kernels and fails faulty ones. error_rates.py runs more seeds."""
 
+from dataclasses import replace
+
 import pytest
+import torch
 from error_rates import false_alarms, verify_planted, verify_sound
 from planted import FAULTS
-from sound import DESIGNS, sound
+from sound import DESIGNS, rounded, sound
 
 # A check that catches each planted fault. Running the whole suite on each would take minutes.
 CAUGHT_BY = {
@@ -71,7 +74,10 @@ def test_a_sound_kernel_fails_only_where_its_inverse_blows_up(name):
 
 
 def test_an_inverse_that_blows_up_slowly_is_named_too():
-    (cause,) = verify_sound("tf32_truncated_64", only="long_repeated_key", seed=2).causes
+    # Where it blows up depends on every rounding, and sums in float32 differ from CPU to CPU.
+    name = "tf32_truncated_64"
+    design = replace(DESIGNS[name], arithmetic=torch.float64, stored=lambda x: rounded(x, 14))
+    (cause,) = verify_sound(name, sound(design), only="long_repeated_key", seed=5).causes
     assert "triangular inverse" in cause.reason
 
 

@@ -15,8 +15,8 @@ namespace chunkwise::kernels::based::CW_RUNG {
 /// The centre c, in shared memory. It works on a state with a row for each feature.
 class Centre {
  public:
-  /// The mean settles as the values add up, so the moves grow rarer, to one in 16 chunks.
-  CW_DEVICE static bool moves_after(int step) { return step % 16 == 0 || (step & (step - 1)) == 0; }
+  /// With 16 the sweep is 2% faster, and dq is twice as far off where the mean changes.
+  static constexpr int kChunksBetweenMoves = 4;
 
   /// Centres the first state, whose extra column is `column`. The unused kCentreSlot gets a u of
   /// -1, which makes its row c itself: the product that reads the state then also finds dO'c.

@@ -205,7 +205,7 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     memory.input_pipeline.release(step);
     if (centres()) memory.centre.subtract(S, Y);
     memory.feature_pipeline.release(step);
-    if (centres() && Centre::moves_after(step)) memory.centre.move_to_mean(S);
+    if (centres() && step % Centre::kChunksBetweenMoves == 0) memory.centre.move_to_mean(S);
   }
 
   /// dx from within the chunk, and from the state's extra column.

@@ -1,5 +1,5 @@
 // The kernel for Based's dq and dk on Hopper. Its roles' loops must together stay near 2,000
-// instructions: at 2,800 they overflow an SM's instruction cache, and take twice as long.
+// instructions: at 2,800 they overflow an SM's instruction cache.
 #include "cuda/based/chunked/gradients.cuh"
 
 #include "cuda/based/hopper/producer.cuh"

@@ -297,8 +297,7 @@ struct ForwardProducer {
     const auto [rows, head, first_tile] = destination(chunk);
     auto&& keys = pipeline.key_barrier(item, sweep.normalize);
     sweep.k.load(in.K, rows, work.key_head, 0, keys);
-    if constexpr (Memory::kOutputs)
-      sweep.q.load(in.Q, rows, work.key_head, 0, keys);
+    if constexpr (Memory::kOutputs) sweep.q.load(in.Q, rows, work.key_head, 0, keys);
     wait_for_stores();  // The last O in this stage has been stored, so V may overwrite it.
     sweep.v.load(in.V, rows, head, first_tile, pipeline.full_barrier(item));
     pipeline.loads_started(item, sweep.normalize);

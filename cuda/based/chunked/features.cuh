@@ -169,12 +169,13 @@ CW_DEVICE void write_monomials(FeatureTiles<bf16>& tiles, const SharedTile<bf16>
   own_piece(tiles, kLinearGroup) = x[0];
 }
 
-/// Writes the features of a chunk's keys, each times weight(token), and returns their unit. A
-/// product sums over the keys, so they all share one, and only other chunks read that sum. Each
-/// warp reads all keys, so that they agree on it without a barrier.
-template <class T>
+/// Writes the features of a sweep's keys, and returns their unit. Backwards each has a weight. A
+/// product sums over the keys, so they all share one unit, and only other chunks read that sum.
+/// Each warp reads all keys, so that they agree on it without a barrier.
+template <bool kBackwards, class T>
 CW_DEVICE float write_key_features(FeatureTiles<T>& tiles, const SharedTile<T>& keys,
-                                   FeatureMap map, const auto& weight) {
+                                   FeatureMap map, const Vector& weights) {
+  const auto weight = [&](int t) { return kBackwards ? weights[t] : 1.0f; };
   float unit = 1;
   if constexpr (kNeedsUnits<T>) {
     const auto bound = [&](int t) {
@@ -182,7 +183,11 @@ CW_DEVICE float write_key_features(FeatureTiles<T>& tiles, const SharedTile<T>& 
     };
     unit = top_unit(max_of_lanes(std::fmax(bound(lane()), bound(kWarp + lane()))));
   }
-  ScaledVector(keys, map).write_features(tiles, in_unit<T>(weight(own_token()), unit));
+  if constexpr (!kNeedsUnits<T> && !kBackwards) {
+    write_monomials(tiles, keys);
+  } else {
+    ScaledVector(keys, map).write_features(tiles, in_unit<T>(weight(own_token()), unit));
+  }
   return unit;
 }
 

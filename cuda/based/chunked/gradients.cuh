@@ -139,14 +139,8 @@ struct GradientRoles : BlockAtWork<GradientSweep, GradientMemory<T>> {
     memory.input_pipeline.wait_full(step);
     if constexpr (kNeedsUnits<T>) choose_given_unit(step);
     memory.feature_pipeline.wait_free(step);
-    if constexpr (!kNeedsUnits<T> && !kBackwards) {
-      write_monomials(Y, y);
-    } else {
-      const float unit = write_key_features(Y, y, sweep.key_map, [&](int t) {
-        return kBackwards ? extras_at(step).weights[t] : 1.0f;
-      });
-      if (kNeedsUnits<T> && thread_index() % kGroup == 0) Y_unit_at(step) = unit;
-    }
+    const float unit = write_key_features<kBackwards>(Y, y, sweep.key_map, extras_at(step).weights);
+    if (kNeedsUnits<T> && thread_index() % kGroup == 0) Y_unit_at(step) = unit;
     fence_async();
     memory.feature_pipeline.fill(step);
   }

@@ -135,15 +135,9 @@ struct ValueRoles : BlockAtWork<ValueSweep, ValueMemory<T>> {
   }
 
   CW_DEVICE void featurize_keys(int step) const {
-    const SharedTile<T>& keys = stage_at(step).k[0];
-    if constexpr (!kNeedsUnits<T> && !kBackwards) {
-      write_monomials(features_at(step).K, keys);
-    } else {
-      const float unit = write_key_features(features_at(step).K, keys, sweep.key_map, [&](int t) {
-        return kBackwards ? extras_at(step).weights[t] : 1.0f;
-      });
-      if (kNeedsUnits<T> && thread_index() % kGroup == 0) stats_at(step).K_unit = unit;
-    }
+    const float unit = write_key_features<kBackwards>(features_at(step).K, stage_at(step).k[0],
+                                                      sweep.key_map, extras_at(step).weights);
+    if (kNeedsUnits<T> && thread_index() % kGroup == 0) stats_at(step).K_unit = unit;
   }
 
   /// Backwards, the sweep's queries are the call's keys.

@@ -1,7 +1,6 @@
 // PaTH on many short sequences, which run as several microbatches in one workspace.
 #include <doctest/doctest.h>
 
-#include "harness/gpu/gpu_case.hpp"
 #include "tests/support/subject.hpp"
 
 namespace chunkwise::tests {
@@ -15,20 +14,8 @@ std::vector<Subject> chunked_subjects() {
   return found;
 }
 
-/// Planning reads no contents, so one small allocation gives every tensor a valid address.
-cuda::Plan plan_of(const Subject& s, Recipe recipe) {
-  recipe = s.fit(recipe);
-  const gpu::Memory anywhere = gpu::allocate(1);
-  Call call;
-  for (const auto& [name, shape] : shapes_of(s.op, recipe)) {
-    const DType dtype = dtype_of(*s.op.find(name), recipe);
-    call.views[name] = dense_view(anywhere.get(), dtype, shape, Device::cuda);
-  }
-  return s.op.plan_cuda(call, s.cuda_options());
-}
-
 bool has_microbatches(const Subject& s, const Recipe& recipe) {
-  return plan_of(s, recipe).kernel.ends_with("in microbatches");
+  return s.plan(recipe).kernel.ends_with("in microbatches");
 }
 
 Recipe dense(std::int64_t B, std::int64_t T) {
@@ -43,11 +30,11 @@ TEST_SUITE_BEGIN("path");
 
 TEST_CASE("PaTH's memory follows the tokens and not the sequences") {
   for (const Subject& s : chunked_subjects()) {
-    const cuda::Plan few = plan_of(s, dense(4, 4096));
+    const cuda::Plan few = s.plan(dense(4, 4096));
     for (const std::int64_t length : {1, 16, 100, 129, 256}) {
       for (const Recipe& recipe :
            {dense(16'384 / length, length), in_a_row(16'384 / length, length)}) {
-        const cuda::Plan many = plan_of(s, recipe);
+        const cuda::Plan many = s.plan(recipe);
         INFO(s.backend.name, recipe.offsets.empty() ? ", dense" : ", packed", ", T = ", length);
         CHECK(4 * many.forward_workspace <= 7 * few.forward_workspace);
         CHECK(4 * many.backward_workspace <= 7 * few.backward_workspace);

@@ -201,6 +201,26 @@ TEST_CASE("each operator with a state needs at most half of FLA's extra memory")
   }
 }
 
+TEST_CASE("KDA needs at most half of FLA's extra memory when it prepares its chunks first") {
+  // FLA's peaks in MiB at Kimi's sizes, less its results: in inference, and in training. Its 32
+  // heads are a quarter of an H100's multiprocessors.
+  constexpr std::size_t kForward = 643 - 64;
+  constexpr std::size_t kBoth = 1604 - 321;
+  const int heads = gpu::inventory().cards.front().multiprocessors / 4;
+  Recipe kimi{.sizes = {.T = 8192, .H = heads, .HV = heads, .K = 128, .V = 128}};
+  Settings& raw = kimi.settings;
+  raw.use_qk_l2norm = raw.use_gate_in_kernel = raw.use_beta_sigmoid_in_kernel = true;
+  for (const Subject& s : subjects()) {
+    if (s.op.name != "kda" || s.backend.is_by_token()) continue;
+    const cuda::Plan plan = s.plan(kimi);
+    const cuda::Plan training = s.plan(kimi, {.checkpoint_level = cuda::kAutomaticLevel});
+    INFO(training.kernel);
+    CHECK(training.kernel.ends_with("prepared first"));
+    CHECK(plan.forward_workspace + plan.saved <= (kForward << 20U) / 2 * heads / 32);
+    CHECK(training.backward_workspace + training.saved <= (kBoth << 20U) / 2 * heads / 32);
+  }
+}
+
 TEST_CASE("PaTH needs at most FLA's extra memory") {
   // FLA's peaks in MiB, less its results, as above.
   constexpr std::size_t kForward = 387 - 32;

@@ -108,6 +108,17 @@ Case Subject::run(Case c, const How& how) const {
   return call.collect();
 }
 
+cuda::Plan Subject::plan(Recipe recipe, const How& how) const {
+  recipe = fit(recipe);
+  const gpu::Memory anywhere = gpu::allocate(1);  // Planning reads no contents.
+  Call call{.views = {}, .settings = recipe.settings};
+  for (const auto& [name, shape] : shapes_of(op, recipe)) {
+    const DType dtype = dtype_of(*op.find(name), recipe);
+    call.views[name] = dense_view(anywhere.get(), dtype, shape, Device::cuda);
+  }
+  return op.plan_cuda(call, cuda_options(how));
+}
+
 std::vector<Case> Subject::run_each_way(const Case& c, How how) const {
   std::vector runs{run(c, how)};
   how.split_sequences = false;

@@ -88,6 +88,9 @@ struct Subject {
   /// The case of the fitted recipe.
   Case make(const Recipe& recipe) const;
 
+  /// What cuda::plan() says of that case, which is never made.
+  cuda::Plan plan(Recipe recipe, const How& how = {}) const;
+
   /// The case with the backend's results. Throws if the backend writes anything else.
   Case run(Case c, const How& how = {}) const;
 

@@ -5,6 +5,7 @@
 
 #include "cuda/channels/chunked/family.cuh"
 #include "cuda/channels/chunked/gates.cuh"
+#include "cuda/channels/chunked/triangle.cuh"
 #include "cuda/io/copies.cuh"
 #include "cuda/tile/divisor.cuh"
 #include "cuda/tile/range.cuh"
@@ -100,24 +101,34 @@ struct alignas(16) FactorScales {
 
 /// For each head and chunk, and each block that has rows of its own.
 struct KeptFactors {
-  Table<Image> tiles{};
+  Table<Image> tiles{};  ///< Null if the PreparedChunks have them.
   Table<FactorScales> scales{};
 };
 
 /// What goes with the state's operands, for one tile of keys. operands.cuh has its fields.
-template <class F>
 using OperandScaleBytes =
-    Piece[(sizeof(Vector) + F::kVectors * sizeof(WarpMaxAbs)) / sizeof(Piece)];
+    Piece[(sizeof(Vector) + Delta::kVectors * sizeof(WarpMaxAbs)) / sizeof(Piece)];
 
-/// The state's operands, for each head, chunk and tile of keys. Null if each sweep makes its own.
-struct PreparedOperands {
-  Table<Image[Delta::kVectors]> tiles{};
-  Table<OperandScaleBytes<Delta>> scales{};
+/// For each head and chunk: the state's operands of each tile of keys, and the FactorTiles. Null if
+/// each sweep makes its own.
+struct PreparedChunks {
+  static constexpr int kFactors = FactorTiles<Delta>::kCount;
 
-  static PreparedOperands take(Arena& arena, std::int64_t heads, std::int64_t chunks,
-                               int key_tiles) {
+  Table<Image[Delta::kVectors]> operands{};
+  Table<OperandScaleBytes> scales{};
+  Table<Triangle> factors{};
+
+  static PreparedChunks take(Arena& arena, std::int64_t heads, std::int64_t chunks, int key_tiles) {
     return {arena.take_table<Image[Delta::kVectors]>(heads, chunks, key_tiles),
-            arena.take_table<OperandScaleBytes<Delta>>(heads, chunks, key_tiles)};
+            arena.take_table<OperandScaleBytes>(heads, chunks, key_tiles),
+            arena.take_table<Triangle>(heads, chunks, kFactors)};
+  }
+
+  /// A warpgroup's first warp makes its other copies. Each later one calls f(factor, its Triangle).
+  CW_DEVICE void with_own_factor(const ChunkAt& chunk, const auto& f) const {
+    static_assert(kFactors + 1 == kGroup / kWarp);
+    const int factor = warp_role() - 1;
+    if (factor >= 0) f(factor, factors.at(chunk.head, chunk.number)[factor]);
   }
 };
 
@@ -153,7 +164,7 @@ struct ChannelSweep : CommonSweep {
   TileLoader out;  ///< With a head for each part: head * key_slices + the block's key slice.
   bool writes_out;
   KeptFactors factors;
-  PreparedOperands operands;
+  PreparedChunks prepared;
   Trace trace;
 
   void drop_outputs() {
@@ -178,8 +189,8 @@ inline void launch_sweep(const ChannelSweep& sweep, void* stream) {
 struct PrepareArguments {
   Inputs inputs;
   EveryChunk chunks;
-  KeptFactors factors;
-  PreparedOperands operands;
+  Table<FactorScales> scales;
+  PreparedChunks prepared;
 };
 
 void launch_prepare(const PrepareArguments& arguments, DType dtype, void* stream);

@@ -117,20 +117,26 @@ struct Group {
   }
 
   CW_DEVICE void load_prepared(Slot<L>& slot, const ChunkAt& chunk, auto&& full) const {
-    static_assert(sizeof slot.of_keys[0] == sizeof(OperandScaleBytes<Delta>));
-    fetch(slot.operands, sweep.operands.tiles.at(chunk.head, chunk.number), full,
+    static_assert(sizeof slot.of_keys[0] == sizeof(OperandScaleBytes));
+    fetch(slot.operands, sweep.prepared.operands.at(chunk.head, chunk.number), full,
           key_tiles() * sizeof slot.operands[0]);
-    fetch(slot.of_keys, sweep.operands.scales.at(chunk.head, chunk.number), full,
+    fetch(slot.of_keys, sweep.prepared.scales.at(chunk.head, chunk.number), full,
           key_tiles() * sizeof slot.of_keys[0]);
-    fetch(slot.factors, kept_factors(chunk), full);
     fetch(slot.scales, kept_scales(chunk), full);
   }
 
-  /// Brings the larger part of that into the L2 cache, with the chunk's columns.
+  /// The later warps of a warpgroup call it, and then wait_for_pieces().
+  CW_DEVICE void load_prepared_factors(Slot<L>& slot, const ChunkAt& chunk) const {
+    sweep.prepared.with_own_factor(
+        chunk, [&](int factor, const Triangle& kept) { kept.load_into(slot.factors[factor]); });
+  }
+
+  /// Brings the larger part of both into the L2 cache, with the chunk's columns.
   CW_DEVICE void prefetch_prepared(const ChunkAt& chunk) const {
-    prefetch_run(sweep.operands.tiles.at(chunk.head, chunk.number),
+    prefetch_run(sweep.prepared.operands.at(chunk.head, chunk.number),
                  key_tiles() * sizeof(KeyTiles<L, T>));
-    prefetch_run(kept_factors(chunk), sizeof own_slot().factors);
+    prefetch_run(sweep.prepared.factors.at(chunk.head, chunk.number),
+                 PreparedChunks::kFactors * sizeof(Triangle));
     sweep.in.template prefetch<1>(chunk.rows, chunk.head, value_tile());
   }
 

@@ -69,7 +69,7 @@ Trace take_trace(Arena& arena, const Call& call) {
 /// What passes between kernels. A part is null if no later kernel reads it.
 struct Kept {
   KeptFactors factors{};
-  PreparedOperands operands{};
+  PreparedChunks prepared{};
   Trace trace{};
 
   static Kept take(Arena& arena, const Call& call, bool is_prepared, bool for_backward) {
@@ -78,11 +78,14 @@ struct Kept {
     const std::int64_t chunks = call.sequences.chunk_numbers();
     const int slices = sizes.key_slices();
     Kept kept;
-    if (for_backward || is_prepared) {
-      kept.factors = {arena.take_table<Image>(heads, chunks, slices * sizes.factor_tiles),
-                      arena.take_table<FactorScales>(heads, chunks, slices)};
+    if (is_prepared) {
+      kept.prepared = PreparedChunks::take(arena, heads, chunks, sizes.key_tiles);
+    } else if (for_backward) {
+      kept.factors.tiles = arena.take_table<Image>(heads, chunks, slices * sizes.factor_tiles);
     }
-    if (is_prepared) kept.operands = PreparedOperands::take(arena, heads, chunks, sizes.key_tiles);
+    if (for_backward || is_prepared) {
+      kept.factors.scales = arena.take_table<FactorScales>(heads, chunks, slices);
+    }
     if (for_backward) kept.trace = take_trace(arena, call);
     return kept;
   }
@@ -109,11 +112,11 @@ class Sweeper {
                        TileLoader(out),
                        /*writes_out=*/out.width > 0,
                        kept.factors,
-                       kept.operands,
+                       kept.prepared,
                        kept.trace};
     if (!sizes_.solves) sweep.carries.transitions = diagonals_;
-    if (kept.operands.tiles.data && !ends.backward) {
-      launch_prepare({inputs, chunks_, kept.factors, kept.operands}, sweep.dtype, stream);
+    if (kept.prepared.operands.data && !ends.backward) {
+      launch_prepare({inputs, chunks_, kept.factors.scales, kept.prepared}, sweep.dtype, stream);
     }
     driver_.run(sweep, stream);
   }
@@ -194,7 +197,7 @@ Launches backward(const Call& call, Arenas& arenas) {
     const bool sweep_finds_dv = call.rule == Rule::gla || call.rule == Rule::dplr;
     backwards.run(inputs, {call.dht, call.dh0, /*backward=*/true}, d_o.tensor(),
                   sweep_finds_dv ? results.dv.tensor() : Tokens{},
-                  {kept.factors, kept.operands, reverse_trace}, stream);
+                  {kept.factors, kept.prepared, reverse_trace}, stream);
     launch_gradients({.inputs = inputs,
                       .chunks = EveryChunk(call),
                       .d_o = d_o.map(),

@@ -59,8 +59,8 @@ struct Prepare {
     fence_async();
     sync_group();  // The operands are complete, and no warp still reads the scratch.
     if (!is_storer()) return;
-    put(arguments.operands.tiles.at(chunk.head, chunk.number) + p, &keys, sizeof keys);
-    put(arguments.operands.scales.at(chunk.head, chunk.number) + p, &scales, sizeof scales);
+    put(arguments.prepared.operands.at(chunk.head, chunk.number) + p, &keys, sizeof keys);
+    put(arguments.prepared.scales.at(chunk.head, chunk.number) + p, &scales, sizeof scales);
   }
 
   /// The next tile, or after the last, the first of the block that is likely to follow this one.
@@ -72,12 +72,13 @@ struct Prepare {
     if (next.rows.count > 0) keys.prefetch(arguments.inputs, next, is_last ? 0 : p + 1);
   }
 
-  CW_DEVICE void store_factors(const Slot<L>& slot, const ChunkAt& chunk) const {
+  CW_DEVICE void store_factors(Slot<L>& slot, const ChunkAt& chunk) const {
     fence_async();
     sync_group();  // They are complete.
+    arguments.prepared.with_own_factor(
+        chunk, [&](int factor, Triangle& kept) { kept.store(slot.factors[factor]); });
     if (!is_storer()) return;
-    put(arguments.factors.tiles.at(chunk.head, chunk.number), slot.factors, sizeof slot.factors);
-    put(arguments.factors.scales.at(chunk.head, chunk.number), &slot.scales, sizeof slot.scales);
+    put(arguments.scales.at(chunk.head, chunk.number), &slot.scales, sizeof slot.scales);
     wait_for_stores();  // The block may now end.
   }
 };

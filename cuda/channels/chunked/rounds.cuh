@@ -76,6 +76,7 @@ struct InRounds {
     const ChunkAt chunk = sweep.chunk(worker.work, step);
     worker.producers.early.load([&](auto&& full) {
       worker.load_prepared(worker.own_slot(), chunk, full);
+      worker.load_prepared_factors(worker.own_slot(), chunk);
       worker.load_slots_columns(0, chunk.rows, full);
     });
     worker.receive_columns(0);
@@ -104,7 +105,7 @@ void launch_in_rounds(const ChannelSweep& sweep, void* stream) {
     using Kernel = InRounds<Worker<L>>;
     launch(Kernel{sweep}, blocks_for(sweep, Kernel::kBlocksPerSm), stream, sweep.start());
   };
-  if (!sweep.operands.tiles.data) {
+  if (!sweep.prepared.operands.data) {
     return with_layout(sweep.inputs.rule, sweep.dtype, sweep.inputs.K, with);
   }
   with_type(sweep.dtype, [&]<class T>() {

@@ -78,7 +78,7 @@ inline Choice on_prepared_chunks(const Call& call, bool keeps_trace) {
 inline bool prepares_first(const Call& call) {
   constexpr float kEachChunk = kHopper ? 6.3f : 7.5f;  // Microseconds of an SM.
   constexpr float kLastWave = 1.5f;       // In chunks: half of the three that an SM takes at once.
-  constexpr float kMostChunks = 1 << 15;  // Of all heads. They take 2.3 GiB.
+  constexpr float kMostChunks = 1 << 15;  // Of all heads. They take 2 GiB.
   const Sizes sizes(call);
   // The two ways round differently, so the size of the batch must not always choose.
   if (!call.options.split_sequences || sizes.is_paged) return false;

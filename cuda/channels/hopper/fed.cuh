@@ -15,11 +15,12 @@ struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
   using Base::first_item, Base::item, Base::memory, Base::steps, Base::sweep, Base::work;
 
   struct Carrier : Role<1, 248> {};
-  struct Producer : Role<1, 56> {};
+  struct Producer : Role<1, 120> {};
   using Roles = RoleList<Carrier, Producer>;
 
   CW_DEVICE static void set_up(const ChannelSweep& /*sweep*/, Base::Memory& memory) {
-    if (thread_index() == 0) memory.pipeline.init(/*producers=*/1, /*consumers=*/kGroup);
+    constexpr int kProducers = 1 + PreparedChunks::kFactors * kWarp;
+    if (thread_index() == 0) memory.pipeline.init(kProducers, /*consumers=*/kGroup);
   }
 
   CW_DEVICE Worker make_worker() const { return {{sweep, work, memory, {}, /*index=*/0}}; }
@@ -40,7 +41,20 @@ struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
   }
 
   CW_DEVICE void play(Producer /*role*/, int /*index*/) const {
-    if (warp_role() == 0 && elect_one()) producer_loop(memory.pipeline, steps(), *this, first_item);
+    if (warp_role() > 0) return load_factors();
+    if (elect_one()) producer_loop(memory.pipeline, steps(), *this, first_item);
+  }
+
+  /// TMA cannot unpack a Triangle, so the other three warps load one each.
+  CW_DEVICE void load_factors() const {
+    for (int step = 0; step < steps(); ++step) {
+      memory.pipeline.wait_free(item(step));
+      make_worker().load_prepared_factors(memory.slots[memory.pipeline.slot(item(step))],
+                                          sweep.chunk(work, step));
+      wait_for_pieces();
+      fence_async();
+      memory.pipeline.fill(item(step));
+    }
   }
 
   CW_DEVICE void load_stage(int step) const {

@@ -87,6 +87,7 @@ struct QueryGradients {
                                  const OtherTile& keys) {
     const bool is_ordinary = keys.meeting.is_ordinary;
     Accumulator dS = P * (dP - delta);  // (P4)
+    // With this test around the others, the common case passes only one branch.
     if (!is_ordinary || workspace.gated) {
       if (!is_ordinary) dS = zero_where_certain(dS, P);
       if (workspace.gated) add_to_gates(dS, keys.tile);

@@ -1,7 +1,7 @@
 // A lower triangular tile in global memory, without its zeros. That is 53% of the bytes.
 #pragma once
 
-#include "cuda/tile/shared.cuh"
+#include "cuda/channels/chunked/runs.cuh"
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 

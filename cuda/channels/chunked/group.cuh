@@ -12,6 +12,14 @@
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
+/// A warpgroup sets some tiles to zero.
+CW_DEVICE void clear(auto& tiles) {
+  auto* const pieces = reinterpret_cast<Piece*>(&tiles);
+  constexpr int kBytes = sizeof tiles;
+  constexpr int kPieces = kBytes / sizeof(Piece);
+  for (int i = thread_index() % kGroup; i < kPieces; i += kGroup) pieces[i] = Piece{};
+}
+
 template <class L>
 struct RoundMemory {
   using Scheduler = std::conditional_t<L::kFed, OverlappingScheduler<2 * kGroup>, SerialScheduler>;
@@ -29,6 +37,12 @@ struct RoundMemory {
   Barrier loaded[L::kGroups][2];
   Pipeline<L::kSlots> pipeline;  ///< In place of those barriers, if it is fed.
   Scheduler::Shared schedule;
+
+  /// A Triangle brings no zeros, so a block of a prepared sweep writes them once, as it starts.
+  CW_DEVICE void clear_factors() {
+    for (Slot<L>& slot : slots) clear(slot.factors);
+    fence_async();
+  }
 };
 
 /// Inputs arrive in place, so a warpgroup has two batches of loads under way.
@@ -95,9 +109,7 @@ struct Group {
 
   /// It is never prepared, but takes part in the products.
   CW_DEVICE static void clear_second_tile(Slot<L>& slot) {
-    auto* const pieces = reinterpret_cast<Piece*>(&slot.operands[1]);
-    constexpr int kPieces = sizeof slot.operands[1] / sizeof(Piece);
-    for (int i = thread_index() % kGroup; i < kPieces; i += kGroup) pieces[i] = Piece{};
+    clear(slot.operands[1]);
     if (warp_in_group() == 0) slot.of_keys[1].decay.pairs[lane()] = Pair{};
     if (thread_index() % kGroup == 0) slot.of_keys[1].units = {};
     if constexpr (L::kFed) {
@@ -125,18 +137,18 @@ struct Group {
     fetch(slot.scales, kept_scales(chunk), full);
   }
 
-  /// The later warps of a warpgroup call it, and then wait_for_pieces().
-  CW_DEVICE void load_prepared_factors(Slot<L>& slot, const ChunkAt& chunk) const {
-    sweep.prepared.with_own_factor(
-        chunk, [&](int factor, const Triangle& kept) { kept.load_into(slot.factors[factor]); });
+  /// The later warps of a warpgroup call it. wait() must return once the slot is free.
+  CW_DEVICE void load_prepared_factors(Slot<L>& slot, const ChunkAt& chunk,
+                                       const auto& wait) const {
+    sweep.prepared.with_own_factor(chunk, [&](int factor, const Triangle& kept) {
+      kept.load_into(slot.factors[factor], wait);
+    });
   }
 
-  /// Brings the larger part of both into the L2 cache, with the chunk's columns.
+  /// Brings a prepared chunk's operands and its columns into the L2 cache.
   CW_DEVICE void prefetch_prepared(const ChunkAt& chunk) const {
     prefetch_run(sweep.prepared.operands.at(chunk.head, chunk.number),
                  key_tiles() * sizeof(KeyTiles<L, T>));
-    prefetch_run(sweep.prepared.factors.at(chunk.head, chunk.number),
-                 PreparedChunks::kFactors * sizeof(Triangle));
     sweep.in.template prefetch<1>(chunk.rows, chunk.head, value_tile());
   }
 

@@ -45,6 +45,7 @@ struct InRounds {
     const int index = kGroups == 1 ? 0 : group_index();
     Producers producers{SerialProducer(memory.loaded[index][0]),
                         SerialProducer(memory.loaded[index][1])};
+    if constexpr (Worker::kPrepared) memory.clear_factors();
     SerialScheduler scheduler(sweep, memory.schedule);
     if (kMeetsAtMbarrier && thread_index() == 0) init_barrier(memory.schedule.roles, kThreads);
     for (bool has_work = scheduler.start(); has_work; has_work = next(scheduler, memory)) {
@@ -76,8 +77,8 @@ struct InRounds {
     const ChunkAt chunk = sweep.chunk(worker.work, step);
     worker.producers.early.load([&](auto&& full) {
       worker.load_prepared(worker.own_slot(), chunk, full);
-      worker.load_prepared_factors(worker.own_slot(), chunk);
       worker.load_slots_columns(0, chunk.rows, full);
+      worker.load_prepared_factors(worker.own_slot(), chunk, /*wait=*/[] {});
     });
     worker.receive_columns(0);
     worker.carry(0, chunk);

@@ -5,51 +5,38 @@
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
-/// Each row has its numbers in fours, up to the diagonal. An even row and the next lie back to
-/// back, so a lane's four is equally far from their middle in every such pair:
-///
-///     row 8: fours 2 1 0 | row 9: fours 0 1 2
+/// Each row has its numbers in fours, up to the diagonal. Rows r and 63 - r together have 17 fours.
+/// One warp moves a triangle, and its lane r moves those two rows.
 class alignas(16) Triangle {
  public:
-  /// One warp calls this, and later wait_for_pieces(). Zeros arrive above the diagonal.
+  /// The warp starts loading, calls wait() until the tile is free, and then writes it. What lies
+  /// above the diagonal's fours is left as it is.
   template <class T>
-  CW_DEVICE void load_into(SharedTile<T>& tile) const {
-    visit(fours_, tile, [](const HalfPiece* kept, HalfPiece& shared, bool is_kept) {
-      load_piece_of_many(shared, kept, is_kept);
-    });
+  CW_DEVICE void load_into(SharedTile<T>& tile, const auto& wait) const {
+    HalfPiece own[kFours];
+    unrolled<kFours>([&](int i) { own[i] = fours_[i][lane()]; });
+    wait();
+    unrolled<kFours>([&](int i) { own_four(tile, i) = own[i]; });
   }
 
-  /// One warp calls this.
   template <class T>
   CW_DEVICE void store(SharedTile<T>& tile) {
-    visit(fours_, tile, [](HalfPiece* kept, HalfPiece shared, bool is_kept) {
-      if (is_kept) *kept = shared;
-    });
+    unrolled<kFours>([&](int i) { fours_[i][lane()] = own_four(tile, i); });
   }
 
  private:
-  static constexpr int kFoursInRow = kTile / 4;
+  static constexpr int kFours = kTile / 4 + 1;
 
-  static constexpr int middle_of(int even_row) {
-    return (even_row / 4 + 1) * (even_row / 2 + even_row / 2 % 2 + 1);
+  /// The short row comes first, and then the long one from right to left.
+  template <class T>
+  CW_DEVICE static HalfPiece& own_four(SharedTile<T>& tile, int i) {
+    const auto four = [&](int row, int n) {
+      return reinterpret_cast<HalfPiece*>(&piece(tile, row, n / 2)) + n % 2;
+    };
+    return *(i <= lane() / 4 ? four(lane(), i) : four(kTile - 1 - lane(), kFours - 1 - i));
   }
 
-  /// Calls f(a four's place here, its place in the tile, whether it is kept), for a pair of rows at
-  /// a time. A tile's swizzle repeats after 8 rows.
-  CW_DEVICE static void visit(auto* fours, auto& tile, const auto& f) {
-    const int four = lane() % kFoursInRow;
-    const int is_odd = lane() / kFoursInRow;
-    auto* const kept = fours + (is_odd ? four : -1 - four);
-    unrolled<4>([&](int pair) {
-      auto* const top = reinterpret_cast<HalfPiece*>(&piece(tile, 2 * pair + is_odd, four / 2));
-      unrolled<kTile / 8>([&](int i) {
-        const int row = 8 * i + 2 * pair;
-        f(kept + middle_of(row), top[8 * i * kFoursInRow + four % 2], four <= row / 4);
-      });
-    });
-  }
-
-  HalfPiece fours_[4 * kFoursInRow * (kFoursInRow + 1) / 2];
+  HalfPiece fours_[kFours][kWarp];
 };
 
 }  // namespace chunkwise::kernels::channels::CW_RUNG

@@ -21,6 +21,7 @@ struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
   CW_DEVICE static void set_up(const ChannelSweep& /*sweep*/, Base::Memory& memory) {
     constexpr int kProducers = 1 + PreparedChunks::kFactors * kWarp;
     if (thread_index() == 0) memory.pipeline.init(kProducers, /*consumers=*/kGroup);
+    memory.clear_factors();
   }
 
   CW_DEVICE Worker make_worker() const { return {{sweep, work, memory, {}, /*index=*/0}}; }
@@ -45,13 +46,13 @@ struct Fed : BlockAtWork<ChannelSweep, typename Worker::Memory> {
     if (elect_one()) producer_loop(memory.pipeline, steps(), *this, first_item);
   }
 
-  /// TMA cannot unpack a Triangle, so the other three warps load one each.
+  /// TMA cannot unpack a Triangle, so the other three warps load one each. It waits in their
+  /// registers for the slot, since a load that starts only then would delay the carrier.
   CW_DEVICE void load_factors() const {
     for (int step = 0; step < steps(); ++step) {
-      memory.pipeline.wait_free(item(step));
       make_worker().load_prepared_factors(memory.slots[memory.pipeline.slot(item(step))],
-                                          sweep.chunk(work, step));
-      wait_for_pieces();
+                                          sweep.chunk(work, step),
+                                          [&] { memory.pipeline.wait_free(item(step)); });
       fence_async();
       memory.pipeline.fill(item(step));
     }

@@ -242,8 +242,13 @@ Launches forward_pass(Call call, const Kernels<Call>& kernels, const Kernels<Cal
 /// rung's Kernels.
 template <auto kRecurrent, auto kPortable, auto kHopperRung, class Call>
 ChosenKernels choose_rung(const Call& call) {
+  // A build without a rung has no code to link, and resolve() never chooses that rung.
+#ifdef CW_WITHOUT_PORTABLE
+  auto kernels_in = kRecurrent;
+#else
   auto kernels_in = call.options.rung == cuda::Rung::recurrent ? kRecurrent : kPortable;
-#ifndef CW_WITHOUT_HOPPER  // Such a build has no code to link, and resolve() never chooses it.
+#endif
+#ifndef CW_WITHOUT_HOPPER
   if (call.options.rung == cuda::Rung::hopper) kernels_in = kHopperRung;
 #endif
   const Kernels<Call> kernels = kernels_in(call.options.form);

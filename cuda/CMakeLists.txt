@@ -20,6 +20,11 @@ target_link_libraries(chunkwise_cuda PUBLIC chunkwise_core PRIVATE CUDA::cudart_
 target_compile_options(chunkwise_cuda
                        PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${chunkwise_portable_flags}>")
 
+option(CHUNKWISE_OPTIMIZE_PORTABLE "Optimize the kernels outside the hopper rung" ON)
+if(NOT CHUNKWISE_OPTIMIZE_PORTABLE AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
+  target_compile_options(chunkwise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=max>)
+endif()
+
 if(90 IN_LIST chunkwise_gpus)
   add_library(chunkwise_hopper OBJECT ${hopper_sources})
   target_link_libraries(chunkwise_hopper PRIVATE chunkwise_core)

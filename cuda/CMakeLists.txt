@@ -22,7 +22,8 @@ target_compile_options(chunkwise_cuda
 
 option(CHUNKWISE_OPTIMIZE_PORTABLE "Optimize the kernels outside the hopper rung" ON)
 if(NOT CHUNKWISE_OPTIMIZE_PORTABLE AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
-  target_compile_options(chunkwise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=max>)
+  # With max, dead branches stay, and ptxas refuses the sm_90 instructions in them.
+  target_compile_options(chunkwise_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=mid>)
 endif()
 
 if(90 IN_LIST chunkwise_gpus)

@@ -207,9 +207,8 @@ TEST_CASE("KDA needs at most half of FLA's extra memory when it prepares its chu
   constexpr std::size_t kForward = 643 - 64;
   constexpr std::size_t kBoth = 1604 - 321;
   const int heads = gpu::inventory().cards.front().multiprocessors / 4;
-  Recipe kimi{.sizes = {.T = 8192, .H = heads, .HV = heads, .K = 128, .V = 128}};
-  Settings& raw = kimi.settings;
-  raw.use_qk_l2norm = raw.use_gate_in_kernel = raw.use_beta_sigmoid_in_kernel = true;
+  const Recipe kimi =
+      as_a_layer({.sizes = {.T = 8192, .H = heads, .HV = heads, .K = 128, .V = 128}});
   for (const Subject& s : subjects()) {
     if (s.op.name != "kda" || s.backend.is_by_token()) continue;
     const cuda::Plan plan = s.plan(kimi);

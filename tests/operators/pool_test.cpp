@@ -25,13 +25,6 @@ How store(Recipe& recipe, std::size_t i) {
   return {.layout = kLayouts.at(i % 4)};
 }
 
-/// The recipe with every activation that its operator has, as a layer calls it.
-Recipe raw(Recipe recipe) {
-  Settings& settings = recipe.settings;
-  settings.use_qk_l2norm = settings.use_gate_in_kernel = settings.use_beta_sigmoid_in_kernel = true;
-  return recipe;
-}
-
 /// Checks each recipe in the next way to store it, with NaN in the slots that are not read. The
 /// subjects take turns, and a GPU goes on until each recipe has met each type in each order.
 void check_stored_in_turn(const std::vector<Recipe>& recipes, const std::vector<Subject>& all,
@@ -62,7 +55,7 @@ TEST_CASE("a step of 1 to 9 tokens updates its slots in place") {
   for (std::int64_t T = 1; T <= 9; ++T) {
     Recipe recipe = on_pool(served(2, T), {.negative_indices = T % 4 == 0});
     if (T <= 2) recipe.sizes.HV = 2 * recipe.sizes.H;
-    recipes.push_back(T % 3 == 1 ? raw(recipe) : recipe);
+    recipes.push_back(T % 3 == 1 ? as_a_layer(recipe) : recipe);
   }
   check_stored_in_turn(recipes, drafting_subjects());
 }
@@ -70,7 +63,7 @@ TEST_CASE("a step of 1 to 9 tokens updates its slots in place") {
 TEST_CASE("a step takes a pool of each type beside inputs of each type, on every backend") {
   Turns turns;
   for (const DType dtype : kPoolTypes) {
-    Recipe recipe = raw(on_pool(served(1, 1)));
+    Recipe recipe = as_a_layer(on_pool(served(1, 1)));
     recipe.state_dtype = dtype;
     for (const Subject& s : turns.next(subjects_in_every_type())) {
       if (s.takes_pools()) CHECK(s.gets_right(recipe));
@@ -105,7 +98,7 @@ TEST_CASE("final states go where write_indices says, and an empty sequence copie
 TEST_CASE("drafts write the state after every token, as far as D goes") {
   const Recipe uneven = served({3, 1, 0, 2});
   check_stored_in_turn(
-      {on_pool(served(2, 4), {}, 1), raw(on_pool(served(1, 8), {}, 1)),
+      {on_pool(served(2, 4), {}, 1), as_a_layer(on_pool(served(1, 8), {}, 1)),
        on_pool(uneven, {.negative_indices = true}, 1), on_pool(uneven, {.D = 2}, 1),
        on_pool(uneven, {.shared_reads = true, .D = 5}, 1),
        on_pool(served({small_or_large(11, 70), 1}), {}, 1)},
@@ -118,7 +111,7 @@ TEST_CASE("a prefill reads and writes the slots that it names") {
   odd.sizes.K = 7;
   odd.sizes.V = 10;
   check_stored_in_turn({on_pool(served(2, small_or_large(20, 200))),
-                        raw(on_pool(uneven, {.negative_indices = true})),
+                        as_a_layer(on_pool(uneven, {.negative_indices = true})),
                         on_pool(uneven, {.write_indices = true, .negative_indices = true}),
                         on_pool(uneven, {.shared_reads = true}), odd, on_pool(served(1, 64))},
                        cheap_subjects());
@@ -127,7 +120,7 @@ TEST_CASE("a prefill reads and writes the slots that it names") {
 TEST_CASE("a prefill writes its state every 64 or 128 tokens, and after its last") {
   const std::int64_t T = small_or_large(130, 390);
   const Recipe uneven = served({T, 64, 0, 5});
-  check_stored_in_turn({on_pool(uneven, {}, 64), raw(on_pool(served(1, T), {}, 128)),
+  check_stored_in_turn({on_pool(uneven, {}, 64), as_a_layer(on_pool(served(1, T), {}, 128)),
                         on_pool(served(1, T), {.D = 1}, 64), on_pool(served(1, 128), {.D = 3}, 128),
                         on_pool(uneven, {.negative_indices = true, .shared_reads = true}, 64),
                         on_pool(served(small_or_large(1, 3), 128), {}, 64)},
@@ -150,7 +143,7 @@ TEST_CASE("one long prompt and many short sequences are right in one packed call
   mixed.sizes.T += 3;  // Padding, as under a graph of fixed size.
   mixed.sizes.K = mixed.sizes.V = small_or_large(16, 64);
   const std::vector recipes{
-      raw(on_pool(mixed, {.negative_indices = true})),
+      as_a_layer(on_pool(mixed, {.negative_indices = true})),
       on_pool(mixed, {.negative_indices = true, .shared_reads = true, .D = 2}, 64), mixed};
   Turns turns;
   for (std::size_t i = 0; i < recipes.size(); ++i) {

@@ -25,13 +25,6 @@ Recipe raw_gate(Bound bound, Gate gate = Gate::weak) {
   return recipe;
 }
 
-/// The recipe with every input raw.
-Recipe as_a_layer(Recipe recipe) {
-  Settings& settings = recipe.settings;
-  settings.use_qk_l2norm = settings.use_gate_in_kernel = settings.use_beta_sigmoid_in_kernel = true;
-  return recipe;
-}
-
 TEST_SUITE_BEGIN("raw_inputs");
 
 // A faint gate needs the digits of a tiny softplus. At the spike, dA_log multiplies any noise in

@@ -199,6 +199,12 @@ Recipe ordinary() { return ordinary(128, 128); }
 
 Recipe one_head(std::int64_t T) { return {.sizes = {.T = T, .K = 128, .V = 128}, .states = true}; }
 
+Recipe as_a_layer(Recipe recipe) {
+  Settings& settings = recipe.settings;
+  settings.use_qk_l2norm = settings.use_gate_in_kernel = settings.use_beta_sigmoid_in_kernel = true;
+  return recipe;
+}
+
 Recipe packed(Recipe recipe, std::vector<std::int64_t> offsets, std::optional<std::int64_t> T) {
   recipe.sizes.B = 1;
   recipe.sizes.T = T.value_or(offsets.back());

@@ -160,6 +160,9 @@ Recipe ordinary(std::int64_t K, std::int64_t V);
 /// One head of `T` tokens, with states.
 Recipe one_head(std::int64_t T);
 
+/// The recipe with every activation that its operator has, as a layer calls it.
+Recipe as_a_layer(Recipe recipe);
+
 /// The recipe's heads on packed sequences, in `T` tokens or else as many as the offsets cover.
 Recipe packed(Recipe recipe, std::vector<std::int64_t> offsets, std::optional<std::int64_t> T = {});
 

@@ -12,14 +12,6 @@
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
-/// A warpgroup sets some tiles to zero.
-CW_DEVICE void clear(auto& tiles) {
-  auto* const pieces = reinterpret_cast<Piece*>(&tiles);
-  constexpr int kBytes = sizeof tiles;
-  constexpr int kPieces = kBytes / sizeof(Piece);
-  for (int i = thread_index() % kGroup; i < kPieces; i += kGroup) pieces[i] = Piece{};
-}
-
 template <class L>
 struct RoundMemory {
   using Scheduler = std::conditional_t<L::kFed, OverlappingScheduler<2 * kGroup>, SerialScheduler>;

@@ -26,6 +26,7 @@ struct Prepare {
     if (chunk.rows.count == 0) return;
     const Inputs& inputs = arguments.inputs;
     Slot<L>& slot = memory.slot;
+    slot.clear_scales();
     SerialProducer producer(memory.loaded);
 
     Levels<L, T> levels(inputs, {slot.scratch.writers, slot.totals, slot.run_decays});

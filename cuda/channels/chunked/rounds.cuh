@@ -45,7 +45,7 @@ struct InRounds {
     const int index = kGroups == 1 ? 0 : group_index();
     Producers producers{SerialProducer(memory.loaded[index][0]),
                         SerialProducer(memory.loaded[index][1])};
-    if constexpr (Worker::kPrepared) memory.clear_factors();
+    Worker::kPrepared ? memory.clear_factors() : memory.slots[index].clear_scales();
     SerialScheduler scheduler(sweep, memory.schedule);
     if (kMeetsAtMbarrier && thread_index() == 0) init_barrier(memory.schedule.roles, kThreads);
     for (bool has_work = scheduler.start(); has_work; has_work = next(scheduler, memory)) {

@@ -5,6 +5,14 @@
 
 namespace chunkwise::kernels::channels::CW_RUNG {
 
+/// A warpgroup sets some shared memory to zero.
+CW_DEVICE void clear(auto& memory) {
+  auto* const pieces = reinterpret_cast<Piece*>(&memory);
+  constexpr int kBytes = sizeof memory;
+  constexpr int kPieces = kBytes / sizeof(Piece);
+  for (int i = thread_index() % kGroup; i < kPieces; i += kGroup) pieces[i] = Piece{};
+}
+
 template <class L>
 struct Slot {
   using T = L::T;
@@ -29,6 +37,14 @@ struct Slot {
   SharedUnit<T> state_unit[L::kGroups], x_unit[L::kGroups], solution_unit[L::kGroups];
 
   CW_DEVICE float unit(int factor) const { return kNeedsUnits<T> ? scales.units[factor] : 1.0f; }
+
+  /// The scales are saved whole, with the fields that this family or type never writes. A block
+  /// clears them as it starts, so that the saved bytes are the same in every run.
+  CW_DEVICE void clear_scales() {
+    clear(scales);
+    clear(of_keys);
+    fence_async();
+  }
 };
 
 }  // namespace chunkwise::kernels::channels::CW_RUNG

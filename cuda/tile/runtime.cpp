@@ -6,8 +6,11 @@
 #include <algorithm>
 #include <cstring>
 #include <initializer_list>
+#include <map>
+#include <set>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace chunkwise::tile {
 namespace {
@@ -59,11 +62,7 @@ void ensure_context() {
   check(cudaSetDevice(device), "starting the GPU");
 }
 
-}  // namespace
-
-Gpu current_gpu() {
-  int device = 0;
-  check(cudaGetDevice(&device), "looking for a GPU");
+Gpu describe_gpu(int device) {
   const auto attribute = [device](cudaDeviceAttr which) {
     int value = 0;
     check(cudaDeviceGetAttribute(&value, which, device), "asking about the GPU");
@@ -77,14 +76,36 @@ Gpu current_gpu() {
       has_code_for(capability), capability == 90 && std::ranges::count(kBuiltFor, 90) > 0};
 }
 
+/// A kernel must ask for more than 48 KB of shared memory, once in each context. Asking at every
+/// launch would slow a small call down. A context's id is never reused, even after a reset.
+void reserve_shared_memory(const void* entry, std::size_t bytes) {
+  constexpr std::size_t kWithoutAsking = 48 * 1024;
+  if (bytes <= kWithoutAsking) return;
+  static auto* const get_id = driver_function<decltype(cuCtxGetId)>("cuCtxGetId");
+  thread_local std::set<std::pair<unsigned long long, const void*>> reserved;
+
+  unsigned long long context = 0;
+  const bool has_context = get_id(/*the current one*/ nullptr, &context) == CUDA_SUCCESS;
+  if (has_context && reserved.contains({context, entry})) return;
+  check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(bytes)),
+        "reserving shared memory");
+  if (has_context) reserved.emplace(context, entry);
+}
+
+}  // namespace
+
+Gpu current_gpu() {
+  thread_local std::map<int, Gpu> known;
+  int device = 0;
+  check(cudaGetDevice(&device), "looking for a GPU");
+  if (!known.contains(device)) known.emplace(device, describe_gpu(device));
+  return known.at(device);
+}
+
 void launch_entry(const void* entry, const void* argument, const LaunchShape& shape) {
-  constexpr std::size_t kSharedBytesWithoutAsking = 48 * 1024;
   if (shape.blocks == 0) return;
-  if (shape.shared_bytes > kSharedBytesWithoutAsking) {
-    check(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               static_cast<int>(shape.shared_bytes)),
-          "reserving shared memory");
-  }
+  reserve_shared_memory(entry, shape.shared_bytes);
   void* arguments[] = {const_cast<void*>(argument)};
   cudaLaunchAttribute beside{};
   beside.id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -36,14 +36,16 @@ TEST_CASE("a context that the caller made stays current, and gets right results"
   // A thread of its own leaves the other tests their context.
   std::async(std::launch::async, [&] {
     int device = 0;
-    void* context = nullptr;
     call_driver("cuDeviceGet", &device, 0);
-    call_driver("cuCtxCreate_v2", &context, 0U, device);  // This also makes it current.
-    for (const Subject& s : all) {
-      CHECK(s.gets_right(one_head(130)));
-      CHECK_MESSAGE(current_context() == context, s.op.name, " on ", s.backend.name);
+    for (int turn = 0; turn < 2; ++turn) {  // Nothing may be remembered from the first context.
+      void* context = nullptr;
+      call_driver("cuCtxCreate_v2", &context, 0U, device);  // This also makes it current.
+      for (const Subject& s : all) {
+        CHECK(s.gets_right(one_head(130)));
+        CHECK_MESSAGE(current_context() == context, s.op.name, " on ", s.backend.name);
+      }
+      call_driver("cuCtxDestroy_v2", context);
     }
-    call_driver("cuCtxDestroy_v2", context);
   }).get();
 }
 

@@ -29,8 +29,7 @@ TEST_CASE("a NaN never reaches the packed sequences on either side") {
   Turns turns = Turns::of_twins();
   for (const bool normalized : {false, true}) {
     Recipe recipe = packed(one_head(0), {0, 70, 80, 110});
-    recipe.settings.use_qk_l2norm = normalized;
-    recipe.settings.use_gate_in_kernel = recipe.settings.use_beta_sigmoid_in_kernel = normalized;
+    if (normalized) recipe = as_a_layer(recipe);
     recipe.extras = true;
     for (const Subject& s : turns.next(normalized ? subjects_with("use_qk_l2norm") : subjects())) {
       const Case c = s.run(poisoned(s.make(recipe), {{Axis::T, {70, 80}}, {Axis::N, {1, 2}}}));

@@ -4,7 +4,7 @@
 // it links both.
 #pragma once
 
-#include <cstddef>
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <stdexcept>
@@ -24,8 +24,9 @@ template <class Args>
 Args args_of(const Call& call) {
   const auto& [schema, members] = declaration_of<Args>();
   Args args;
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    members[i].set(args, call[schema.tensors[i].name]);
+  for (const auto& [name, view] : call.views) {
+    const auto spec = std::ranges::find(schema.tensors, name, &TensorSpec::name);
+    if (spec != schema.tensors.end()) members[spec - schema.tensors.begin()].set(args, view);
   }
   copy_settings(call.settings, args);
   return args;

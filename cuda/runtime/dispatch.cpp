@@ -135,12 +135,11 @@ cuda::Options resolve(cuda::Options options, const Workload& workload, const til
 }
 
 void execute(const Prepare& pass, const cuda::Resources& resources) {
-  Arenas needed;
-  pass(needed);
-  check_buffer("workspace", resources.workspace, needed.workspace.used());
-  check_buffer("saved", resources.saved, needed.saved.used());
   Arenas lent{Arena(resources.workspace.data), Arena(resources.saved.data)};
-  pass(lent)(resources.stream);
+  const Launches launches = pass(lent);
+  check_buffer("workspace", resources.workspace, lent.workspace.used());
+  check_buffer("saved", resources.saved, lent.saved.used());
+  launches(resources.stream);
 }
 
 void check_tokens(std::int64_t B, std::int64_t T) {

@@ -49,7 +49,7 @@ struct Call : core::Call {
   Call at(const nb::list& addresses) const;
 
   const core::Entry& op;
-  std::vector<std::string> names;  ///< Of the tensors, in that order.
+  std::vector<std::size_t> positions;  ///< For each of `views`, its place in that order.
 };
 
 // The harness's part of the module, which binding/harness/ defines. No operator call uses it.

@@ -97,22 +97,25 @@ nb::dict dict_of(const core::Settings& settings) {
 
 Call::Call(std::string_view op_name, const nb::dict& tensors, const nb::dict& given)
     : op(core::entry_for(op_name, [&](auto& name) { return tensors.contains(name.c_str()); })) {
+  std::vector<std::string> names;
   for (const auto& [key, tuple] : tensors) {
     const std::string& name = names.emplace_back(nb::cast<std::string>(key));
     views.emplace(name, view_of(name, tuple));
+  }
+  for (const auto& [name, view] : views) {
+    positions.push_back(std::ranges::find(names, name) - names.begin());
   }
   settings = settings_of(given);
   op.check(settings);
 }
 
 Call Call::at(const nb::list& addresses) const {
-  if (addresses.size() != names.size()) {
-    core::refuse("addresses", to_string(names.size()), to_string(addresses.size()));
+  if (addresses.size() != views.size()) {
+    core::refuse("addresses", to_string(views.size()), to_string(addresses.size()));
   }
   Call moved = *this;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    moved.views.find(names[i])->second.data = PyLong_AsVoidPtr(addresses[i].ptr());
-  }
+  auto position = positions.begin();
+  for (auto& [name, view] : moved.views) view.data = PyLong_AsVoidPtr(addresses[*position++].ptr());
   return moved;
 }
 

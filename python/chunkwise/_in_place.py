@@ -16,7 +16,15 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from chunkwise._library import LIBRARY, define, types_of
-from chunkwise._passes import Layout, Prepared, Settings, has_gaps, layouts_of, without_gaps
+from chunkwise._passes import (
+    Layout,
+    Prepared,
+    Settings,
+    current_gpu,
+    has_gaps,
+    layouts_of,
+    without_gaps,
+)
 from chunkwise._schemas import SCHEMAS, Schema
 
 
@@ -90,7 +98,7 @@ def _kernel(schema: Schema, *args: Any) -> None:
         untraced: Callable[..., None] = torch.compiler.disable(_kernel)
         return untraced(schema, *args)
     gpu = args[0].get_device()
-    if gpu >= 0 and gpu != torch.cuda.current_device():
+    if gpu >= 0 and gpu != current_gpu():
         with torch.cuda.device(gpu):
             return _kernel(schema, *args)
 

@@ -40,7 +40,9 @@ else:
 _NAMES = tuple(DEFAULTS)
 _SETTINGS = len(DEFAULTS)
 
-# A GPU's current cudaStream_t. The private function is faster, since it makes no Stream object.
+# The current GPU, and a GPU's current cudaStream_t. The private functions are faster, since they
+# take CUDA to have started and make no Stream object.
+current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 _current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
@@ -61,7 +63,7 @@ def run_pass(schema: Schema, backward: bool, *args: Any) -> Results:
     pass takes those bytes after its other tensors, and returns the schema's gradients."""
     q, tensors = args[0], args[: -_SETTINGS - backward]
     gpu = q.get_device()
-    if gpu >= 0 and gpu != torch.cuda.current_device():
+    if gpu >= 0 and gpu != current_gpu():
         with torch.cuda.device(gpu):
             return run_pass(schema, backward, *args)
 

@@ -21,6 +21,7 @@ from chunkwise._passes import (
     Prepared,
     Results,
     Settings,
+    current_gpu,
     prepare,
     replaced,
     state_type,
@@ -58,7 +59,7 @@ def is_plain_call(q: Any, settings: Settings) -> bool:
     if q is None or needs_dispatcher((q,), settings.scale) or may_have_tangents():
         return False
     gpu = q.get_device()
-    if gpu >= 0 and gpu != torch.cuda.current_device():
+    if gpu >= 0 and gpu != current_gpu():
         return False
     device = "cpu" if gpu < 0 else "cuda"
     return not torch.is_autocast_enabled(device) or torch.get_autocast_dtype(device) == q.dtype

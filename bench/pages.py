@@ -2,9 +2,9 @@
 
     python3 bench/pages.py [--check]
 
-It reads each card's NAME-chunkwise.json, and every peer's h100-PEER.json.
+It reads each CARD-chunkwise.json, and the peers' CARD-PEER.json beside it.
 A table lies between the comments <!-- table: NAME --> and <!-- end of table -->. A peer's name
-gives the table against that peer, and `peers` the table against the best one for each row.
+gives the H100's table against that peer, and `peers` that against the best one for each row.
 """
 
 from __future__ import annotations
@@ -58,16 +58,24 @@ def is_timed(workload: str, *runs: Run) -> bool:
     return all(f"{workload}/{each}" in run.rows for run in runs for each in PASSES)
 
 
-def headlines(workloads: Workloads, ours: Run, card: Card) -> Table:
-    def times(row: str) -> str:
-        best = card.best_peer(row)
-        theirs = f"{best[0].short_name} {best[1].ms:.2f}" if best else "none"
-        return f"{ours.rows[row].ms:.2f} ({theirs})"
+def with_best_peer(card: Card, row: str, digits: int) -> str:
+    """Our time, and in brackets the fastest peer's."""
+    if (ours := card.ours[0].rows.get(row)) is None:
+        return "none"
+    best = card.best_peer(row)
+    theirs = f"{best[0].short_name} {best[1].ms:.{digits}f}" if best else "none"
+    return f"{ours.ms:.{digits}f} ({theirs})"
 
+
+def headlines(workloads: Workloads, card: Card) -> Table:
     rows = [
-        [title, *shape_of(workloads[name]), *(times(f"{name}/{each}") for each in PASSES)]
+        [
+            title,
+            *shape_of(workloads[name]),
+            *(with_best_peer(card, f"{name}/{each}", 2) for each in PASSES),
+        ]
         for name, title in HEADLINES.items()
-        if is_timed(name, ours)
+        if is_timed(name, card.ours[0])
     ]
     return Table(["Operator", "Tokens", "Heads", "K x V", *PASSES.values()], rows, 4)
 
@@ -116,35 +124,39 @@ def memory(workloads: Workloads, ours: Run, fla: Run) -> Table:
     return Table(["Workload", "Forward", fla.label, "Both", fla.label], rows)
 
 
-def cards(workloads: Workloads, runs: dict[str, Run]) -> Table:
+def card_against_card(workloads: Workloads, cards: dict[str, Card]) -> Table:
     """Each timed workload's times on each card, if there are several."""
-    columns = list(itertools.product(zip(PASSES, ("Forward", "Both"), strict=True), runs))
+    columns = list(itertools.product(zip(PASSES, ("Forward", "Both"), strict=True), cards))
     rows = [
-        [
-            name,
-            *(tables.milliseconds(runs[card].rows.get(f"{name}/{p}")) for (p, _), card in columns),
-        ]
-        for name in (workloads if len(runs) > 1 else ())
-        if any(is_timed(name, run) for run in runs.values())
+        [name, *(with_best_peer(cards[card], f"{name}/{p}", 3) for (p, _), card in columns)]
+        for name in (workloads if len(cards) > 1 else ())
+        if any(is_timed(name, card.ours[0]) for card in cards.values())
     ]
     return Table(["Workload", *(f"{title}, {card}" for (_, title), card in columns)], rows)
 
 
+def peers_on(folder: Path, card: str) -> dict[str, Run]:
+    files = sorted(folder.glob(f"{card.lower()}-*.json"))
+    runs = {file.stem[len(card) + 1 :]: read(file) for file in files}
+    return {name: run for name, run in runs.items() if not run.is_ours}
+
+
 def make_tables(folder: Path) -> dict[str, Table]:
     workloads = listed_workloads()
-    h100 = {
-        file.stem.removeprefix("h100-"): read(file) for file in sorted(folder.glob("h100-*.json"))
-    }
-    ours, fla = h100["chunkwise"], h100["fla"]
-    peers = {name: run for name, run in h100.items() if not run.is_ours}
     files = sorted(folder.glob("*-chunkwise.json"))
     runs = {file.name.removesuffix("-chunkwise.json").upper(): read(file) for file in files}
-    card = Card(ours.card, [ours], list(peers.values()))
+    peers_by_card = {name: peers_on(folder, name) for name in runs}
+    cards = {
+        name: Card(run.card, [run], list(peers_by_card[name].values()))
+        for name, run in runs.items()
+    }
+    ours, peers, card = runs["H100"], peers_by_card["H100"], cards["H100"]
+    fla = peers["fla"]
     beside_fla = (time, attention, memory)
     return {
         **{make.__name__: make(workloads, ours, fla) for make in beside_fla},
         **{name: against(ours, peer) for name, peer in peers.items()},
-        "headlines": headlines(workloads, ours, card),
+        "headlines": headlines(workloads, card),
         "peers": summaries.best_peers(card),
         "rungs": summaries.rungs(ours, fla),
         "roofline": tables.rungs_roofline(ours),
@@ -153,7 +165,7 @@ def make_tables(folder: Path) -> dict[str, Table]:
         "decoding": summaries.decoding(runs),
         "serving": summaries.serving(card),
         "pools": summaries.other_serving(ours),
-        "cards": cards(workloads, runs),
+        "cards": card_against_card(workloads, cards),
         "rates": tables.machines(list(runs.values())),
     }
 

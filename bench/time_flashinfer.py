@@ -1,6 +1,6 @@
 """Times FlashInfer's prefill kernels for the gated delta rule, and its serving steps.
 
-    pip install torch "flashinfer-python[cu13]==0.7.8"
+    pip install torch "flashinfer-python[cu13]==0.7.8.post1"
     python bench/time_flashinfer.py --out flashinfer.json
 
 Neither has a backward pass. A prefill takes the decay itself and not its logarithm, and beta in
@@ -65,7 +65,7 @@ STEPS = {"gated_delta_rule": gated_step, "kda": kda_step}
 
 class FlashInfer(Peer):
     name = "FlashInfer"
-    requirement = "'flashinfer-python[cu13]==0.7.8'"
+    requirement = "'flashinfer-python[cu13]==0.7.8.post1'"
     passes = ("forward",)
     takes_raw_inputs = True  # Only its steps are given any.
 

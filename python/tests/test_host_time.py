@@ -16,9 +16,9 @@ def empty(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
 empty.register_autograd(lambda ctx, do: (None, None, do))
 """
 
-# The calls that miss the target, by (op, T, training), with the microseconds of docs/python.md.
+# The calls that may miss the target, by (op, T, training), with the microseconds of docs/python.md.
 # Such a call is an expected failure up to 1.2 times that, and a real failure beyond.
-KNOWN_MISSES = {("path", 256, False): 41, ("path", 256, True): 50}
+KNOWN_MISSES = {("path", 256, False): 30, ("path", 256, True): 39}
 
 
 @on_each_device
@@ -81,7 +81,7 @@ def test_a_later_call_takes_at_most_30_microseconds(op, T, training, empty):
     )
     extra = ours - baseline
     if 30 < extra <= 1.2 * KNOWN_MISSES.get((op, T, training), 0):
-        pytest.xfail(f"PaTH's chunked form makes six launches, and took {extra:.0f} us")
+        pytest.xfail(f"PaTH's chunked form makes several launches, and took {extra:.0f} us")
     assert extra <= 30
 
 

@@ -92,6 +92,12 @@ def against(ours: Run, peer: Run) -> Table:
     return Table(table.heading, [row for row in table.rows if not row[0].startswith("serve/")])
 
 
+def grid(ours: Run, fla: Run) -> Table:
+    """Without the operators that FLA was not timed on, whose rows have no speed-up."""
+    table = summaries.grid(ours, fla)
+    return Table(table.heading, [row for row in table.rows if row[-1]], table.words)
+
+
 def attention(workloads: Workloads, ours: Run, fla: Run) -> Table:
     rows = []
     for name in (n for n, w in workloads.items() if w["op"] == "path" and is_timed(n, ours, fla)):
@@ -160,7 +166,7 @@ def make_tables(folder: Path) -> dict[str, Table]:
         "peers": summaries.best_peers(card),
         "rungs": summaries.rungs(ours, fla),
         "roofline": tables.rungs_roofline(ours),
-        "grid": summaries.grid(ours, fla),
+        "grid": grid(ours, fla),
         "normalization": summaries.normalization(ours),
         "decoding": summaries.decoding(runs),
         "serving": summaries.serving(card),

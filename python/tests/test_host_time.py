@@ -16,7 +16,7 @@ def empty(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
 empty.register_autograd(lambda ctx, do: (None, None, do))
 """
 
-# The calls that may miss the target, by (op, T, training), with the microseconds of docs/python.md.
+# The calls that may miss the target, by (op, T, training), with the most that docs/python.md gives.
 # Such a call is an expected failure up to 1.2 times that, and a real failure beyond.
 KNOWN_MISSES = {("path", 256, False): 30, ("path", 256, True): 39}
 

@@ -11,6 +11,8 @@
 // tile/range.cuh explains; in bfloat16 they are all 1, and compile to nothing.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/delta_rule/chunked/gates.cuh"
 #include "cuda/tile/range.cuh"
 #include "cuda/tile/sums.cuh"
@@ -35,7 +37,7 @@ struct KeyGradients {
 };
 
 /// The steps of a chunk, in order. `in` has its Q, K and dO, and S is the state before it,
-/// transposed.
+/// transposed. `shared_E` is what publish_E() stored, or something that looks like it.
 template <class Memory>
 struct Worker {
   using T = Memory::T;
@@ -62,7 +64,11 @@ struct Worker {
     for (int i = 0; i < kOwnSides; ++i) {
       const int side = index + i;
       Accumulator scores;
-      multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
+      if constexpr (std::is_array_v<decltype(in.Q)>) {
+        multiply_rows(scores, side == kQuerySide ? in.Q : in.K, in.K);
+      } else {  // Q is paged, and so is of another type than K.
+        side == kQuerySide ? multiply_rows(scores, in.Q, in.K) : multiply_rows(scores, in.K, in.K);
+      }
       wait_for(scores);
       store(memory.scores[side], memory.units.scores[side].round(weigh(side, scores, gates)));
     }
@@ -70,14 +76,19 @@ struct Worker {
 
   /// The first part of a step, which needs none of its inputs.
   CW_DEVICE void publish_E(int step) {
-    if constexpr (Memory::kGradients) {
-      S_unit = sweep.checkpoints.template unit<T>(work, work.segment.chunk_from_end(step));
-    }
-    const float unit = memory.units.E.choose(E, index);
+    const float unit = find_state_units(step);
 #pragma unroll
     for (int i = 0; i < kOwnTiles; ++i) {
       store(memory.E[value_tile()][first_key_tile() + i], narrow<T>(per(unit) * E[i]));
     }
+  }
+
+  /// Those of S and E. It returns E's.
+  CW_DEVICE float find_state_units(int step) {
+    if constexpr (Memory::kGradients) {
+      S_unit = sweep.checkpoints.template unit<T>(work, work.segment.chunk_from_end(step));
+    }
+    return memory.units.E.choose(E, index);
   }
 
   /// scale lower(D * scores) on the queries' side, and -strict_lower(D * scores) on the keys'.
@@ -96,14 +107,15 @@ struct Worker {
 
   /// Returns dV, and finds dbeta and U again. All tiles here are transposed. `inverse` has the two
   /// terms of T. It may be paged, so each product starts with the term that was used last.
-  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S, const auto& inverse,
+  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S,
+                                       const auto& shared_E, const auto& inverse,
                                        const Gates& gates) const {
     auto& middle = memory.middle;
     auto& units = memory.units;
     Accumulator X;  // The gradient of U.
     Accumulator KS;
     Accumulator Z;
-    multiply_rows(X, memory.E[index], in.K);
+    multiply_rows(X, shared_E[index], in.K);
     memory.middle_pipeline.wait_full(step);
     if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
     wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
@@ -162,8 +174,17 @@ struct Worker {
     return S_unit * sum.warp_total();
   }
 
-  /// (D13)
-  CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates) {
+  /// For kCount of this worker's tiles, from its `first` on. (D13)
+  template <int kCount = kOwnTiles>
+  CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates, int first = 0) {
+    auto& own = reinterpret_cast<Accumulator(&)[kCount]>(E[first]);
+    const auto start_adding = [&](const RowsInUnits<T>& values, const auto& keys) {
+      add_in_units<T>(own, values.units, [&] {
+        unrolled<kCount>([&](int i) {
+          multiply_add(own[i], values.rounded, keys[first_key_tile() + first + i]);
+        });
+      });
+    };
     const auto values = [&](const auto& tiles) {
       return widen(load(transposed(tiles[value_tile()])));
     };
@@ -172,16 +193,9 @@ struct Worker {
         addend<T>(-memory.units.dV.get() * (values(memory.middle.dV) * gates.y));
     const float y_last = gates.y_last();
 #pragma unroll
-    for (int i = 0; i < kOwnTiles; ++i) E[i] = y_last * E[i];
-    start_adding_to_E(y_dO, in.Q);
-    start_adding_to_E(minus_y_dV, in.K);
-  }
-
-  CW_DEVICE void start_adding_to_E(const RowsInUnits<T>& values, const auto& keys) {
-    add_in_units<T>(E, values.units, [&] {
-      unrolled<kOwnTiles>(
-          [&](int i) { multiply_add(E[i], values.rounded, keys[first_key_tile() + i]); });
-    });
+    for (int i = 0; i < kCount; ++i) own[i] = y_last * own[i];
+    start_adding(y_dO, in.Q);
+    start_adding(minus_y_dV, in.K);
   }
 
   /// D * dP from dO U', or M from dV U'. (D9)
@@ -206,7 +220,8 @@ struct Worker {
   }
 
   /// The i-th of this worker's tiles of dQ and dK.
-  CW_DEVICE KeyGradients key_gradients(int step, int i, auto& in, const auto& S, const Gates& gates,
+  CW_DEVICE KeyGradients key_gradients(int step, int i, auto& in, const auto& S,
+                                       const auto& shared_E, const Gates& gates,
                                        GateTerms& terms) const {
     const int p = key_tile(i);
     const bool last = i + 1 == kKeyTiles / kWorkers;
@@ -215,7 +230,7 @@ struct Worker {
     Accumulator dK;
     Accumulator dV_S;
     through_state(dQ, in.dO, S, p);
-    through_state(dK, middle.V, memory.E, p);
+    through_state(dK, middle.V, shared_E, p);
     through_state(dV_S, middle.dV, S, p);
     wait_for(dQ, dK, dV_S);
     const auto& units = memory.units;
@@ -272,7 +287,10 @@ struct Worker {
   }
 
   CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }
-  CW_DEVICE int key_tile(int i) const { return index * (kKeyTiles / kWorkers) + i; }
+  /// For a lone worker it must be a constant, since it may choose among E's registers.
+  CW_DEVICE int key_tile(int i) const {
+    return kWorkers == 1 ? i : index * (kKeyTiles / kWorkers) + i;
+  }
   CW_DEVICE int value_tile() const { return kValueTiles == 1 ? 0 : index; }
   CW_DEVICE int first_key_tile() const { return kValueTiles == kWorkers ? 0 : index * kOwnTiles; }
 };

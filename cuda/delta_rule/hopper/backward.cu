@@ -54,7 +54,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     sync_workers();  // P, A and E are complete.
     if (worker.index < Memory::kValueTiles) {
       const auto& inverse = reinterpret_cast<const Memory::Tile(&)[2]>(memory.middle.inverse);
-      const auto dV = worker.value_gradients(step, in, S, inverse, gates);
+      const auto dV = worker.value_gradients(step, in, S, memory.E, inverse, gates);
       sync_threads(kSpareBarrier, Memory::kValueTiles * kGroup);  // No warp still reads T.
       store(transposed(memory.middle.dV[worker.index]), dV);
     }
@@ -70,7 +70,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
       wait_for(worker.E);
       sync_workers();  // dP and M are complete, and the update of E no longer reads Q or K.
       unrolled<Memory::kKeyTiles / Memory::kWorkers>([&](int i) {
-        KeyGradients d = worker.key_gradients(step, i, in, S, gates, terms);
+        KeyGradients d = worker.key_gradients(step, i, in, S, memory.E, gates, terms);
         if (finishes_norms(Memory::kKeyTiles) && sweep.normalize) {
           through_norms(d, step, worker.index);
         } else {
@@ -98,7 +98,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     store_row_sums(memory.along[index].q, widen(Q) * d.Q);
     store_row_sums(memory.along[index].k, widen(K) * d.K);
     sync_first_groups<Memory::kWorkers>();  // The sums are complete, and all products have ended.
-    const auto along = [&](Vector Norms::* which) {
+    const auto along = [&](Vector Norms::*which) {
       return make_tile([&](int i) {
         float sum = 0;
         for (const Norms& of_worker : memory.along) sum += (of_worker.*which).at_row(i);

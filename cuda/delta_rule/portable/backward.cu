@@ -17,11 +17,12 @@ struct Memory {
   static constexpr int kValueTiles = 1;
   static constexpr int kWorkers = 1;
   static constexpr bool kGradients = kWithGradients;  ///< If not, it only carries E.
-  static constexpr bool kPagesKeys = kKeyTiles == 4;
+  /// Whether Q and E are pages. K is read the most, so it stays whole.
+  static constexpr bool kIsWide = kKeyTiles == 4;
 
   struct Stage {
-    Tile Q[kPagesKeys ? 1 : kKeyTiles];  ///< dQ overwrites it.
-    Tile K[kPagesKeys ? 1 : kKeyTiles];  ///< dK overwrites it.
+    Tile Q[kIsWide ? 1 : kKeyTiles];  ///< dQ overwrites it.
+    Tile K[kKeyTiles];                ///< dK overwrites it.
     Tile dO[1];
   };
 
@@ -46,7 +47,7 @@ struct Memory {
 
   Stage stage;
   Middle middle;
-  Tile E[1][kKeyTiles];
+  Tile E[1][kIsWide ? 1 : kKeyTiles];
   Tile scores[2];
   Gates gates;
   BackwardUnits<T, 1, 1> units;
@@ -55,11 +56,25 @@ struct Memory {
   Scheduler::Shared schedule;
 };
 
-/// Looks like a Stage that has room for all its keys.
+/// Looks like a Stage that has room for all its queries.
 template <class T, int kKeyTiles>
 struct PagedStage {
-  PagedChunk<T, kKeyTiles> Q, K;
+  PagedChunk<T, kKeyTiles> Q;
+  SharedTile<T> (&K)[kKeyTiles];
   const SharedTile<T> (&dO)[1];
+};
+
+/// The pages of E come from the registers, so they cost no wait for global memory.
+template <int kKeyTiles>
+struct RegisterSource {
+  const Accumulator (&tiles)[kKeyTiles];
+  float unit;
+
+  template <class T>
+  CW_DEVICE void load(SharedTile<T> (&page)[1], int p) const {
+    store(page[0], narrow<T>(per(unit) * tiles[p]));
+    sync_group();  // The page is complete.
+  }
 };
 
 template <class Memory>
@@ -83,22 +98,31 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
       const float r_q = normalize_rows(in.Q, /*half=*/1);
       own_r = thread_index() < kTile ? r_k : r_q;
     });
-    backward_step(step, in, memory.gates);
+    if constexpr (Memory::kIsWide) {
+      const Paged<T, Memory::kKeyTiles, RegisterSource<Memory::kKeyTiles>> E[] = {
+          {memory.E[0], {worker.E, worker.find_state_units(step)}, /*held=*/-1}};
+      backward_step(step, in, E, memory.gates);
+    } else {
+      worker.publish_E(step);
+      backward_step(step, in, memory.E, memory.gates);
+    }
   }
 
-  CW_DEVICE void backward_step(int step, auto& in, const Gates& gates) {
+  CW_DEVICE void backward_step(int step, auto& in, const auto& E, const Gates& gates) {
+    // The gradients need E as it was, so a tile that is paged changes only once it has had its
+    // turn.
+    constexpr bool kUpdatesInTurn = Memory::kIsWide && Memory::kGradients;
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
-    worker.publish_E(step);
     worker.publish_scores(in, gates);
     sync_group();  // P, A and E are complete.
-    const Operand<T> dV = worker.value_gradients(step, in, S, inverse, gates);
+    const Operand<T> dV = worker.value_gradients(step, in, S, E, inverse, gates);
     sync_group();  // No warp still reads T, P or A.
     store(transposed(memory.middle.dV[0]), dV);
 
     GateTerms terms;
     if (Memory::kGradients && sweep.gated()) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
-    worker.start_update_of_E(in, gates);
+    if constexpr (!kUpdatesInTurn) worker.start_update_of_E(in, gates);
     if constexpr (Memory::kGradients) {
       write_sum(sweep.dbeta, step, [&] { return sum_vectors(memory.sums.dbeta); });  // (D12)
       sync_group();  // U and dV are complete.
@@ -114,13 +138,17 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
         sync_group();
       }
       unrolled<Memory::kKeyTiles>([&](int p) {
-        KeyGradients d = worker.key_gradients(step, p, in, S, gates, terms);
+        if constexpr (kUpdatesInTurn) {
+          E[0][p];  // Indexing it stores the page.
+          worker.template start_update_of_E<1>(in, gates, p);
+        }
+        KeyGradients d = worker.key_gradients(step, p, in, S, E, gates, terms);
         if (scales) d = {r_q * d.Q, r_k * d.K};
         sync_group();  // No warp still reads these tiles of Q and K.
         worker.store_key_gradients(d, p, in);
-        if constexpr (Memory::kPagesKeys) {
-          sync_group();  // These tiles of dQ and dK are complete.
-          store_keys(step, p);
+        if constexpr (Memory::kIsWide) {
+          sync_group();  // This tile of dQ is complete.
+          store_part(sweep.dq, memory.stage.Q, step, p);
         }
       });
     }
@@ -140,15 +168,16 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
 
   CW_DEVICE void drain_stage(int step) const {
     if constexpr (Memory::kGradients) {
-      if constexpr (!Memory::kPagesKeys) store_keys(step, 0);
+      if constexpr (!Memory::kIsWide) store_part(sweep.dq, memory.stage.Q, step);
+      store_part(sweep.dk, memory.stage.K, step);
       sweep.dv.store(memory.middle.dV, sweep.rows_at(work, step), work.head, work.slice);
       if (sweep.gated()) write_sum(sweep.dg, step, [&] { return gate_gradient(memory.sums); });
     }
   }
 
-  CW_DEVICE void store_keys(int step, int first_tile) const {
-    sweep.dq.store(memory.stage.Q, sweep.rows_at(work, step), sweep.part(work), first_tile);
-    sweep.dk.store(memory.stage.K, sweep.rows_at(work, step), sweep.part(work), first_tile);
+  CW_DEVICE void store_part(const TileLoader& to, const auto& tiles, int step,
+                            int first = 0) const {
+    to.store(tiles, sweep.rows_at(work, step), sweep.part(work), first);
   }
 
   CW_DEVICE void write_sum(const Tokens& tensor, int step, const auto& sum) const {
@@ -158,10 +187,9 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
 
   CW_DEVICE decltype(auto) inputs(int step) const {
     auto& in = memory.stage;
-    if constexpr (Memory::kPagesKeys) {
+    if constexpr (Memory::kIsWide) {
       const ChunkRows rows = sweep.rows_at(work, step);
-      return PagedStage<T, Memory::kKeyTiles>{
-          {in.Q, {sweep.q, rows, work.key_head}}, {in.K, {sweep.k, rows, work.key_head}}, in.dO};
+      return PagedStage<T, Memory::kKeyTiles>{{in.Q, {sweep.q, rows, work.key_head}}, in.K, in.dO};
     } else {
       return in;
     }

@@ -142,6 +142,14 @@ struct Gather {
   }
 };
 
+template <class Run>
+void gather_by(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream) {
+  const int row_bits = row_bits_for(result);
+  const Gather<Run> kernel{Pieces<Run>(result), Pieces<Run>(parts), Pieces<Run>(raw),
+                           static_cast<int>(parts.heads / result.heads), row_bits};
+  launch(kernel, piece_blocks<Gather<Run>>(result, row_bits), stream);
+}
+
 /// A block takes a state at a time.
 struct CopyStates {
   static constexpr int kThreads = 256;
@@ -169,17 +177,14 @@ bool is_aligned(const Tokens& tensor) { return is_made_of<Piece>(tensor); }
 
 void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream) {
   if (result.batches * result.tokens * result.heads == 0) return;
-  const int row_bits = row_bits_for(result);
-  const auto launch_by = [&]<class Run>() {
-    const Gather<Run> kernel{Pieces<Run>(result), Pieces<Run>(parts), Pieces<Run>(raw),
-                             static_cast<int>(parts.heads / result.heads), row_bits};
-    launch(kernel, piece_blocks<Gather<Run>>(result, row_bits), stream);
-  };
   const auto has_only_halves = [](const Tokens& tensor) {
     return is_made_of<HalfPiece>(tensor) && !is_aligned(tensor);
   };
-  if (has_only_halves(result) || has_only_halves(parts)) return launch_by.operator()<HalfPiece>();
-  launch_by.operator()<Piece>();
+  if (has_only_halves(result) || has_only_halves(parts)) {
+    gather_by<HalfPiece>(result, parts, raw, stream);
+  } else {
+    gather_by<Piece>(result, parts, raw, stream);
+  }
 }
 
 }  // namespace chunkwise::kernels

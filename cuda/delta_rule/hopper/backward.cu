@@ -98,7 +98,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     store_row_sums(memory.along[index].q, widen(Q) * d.Q);
     store_row_sums(memory.along[index].k, widen(K) * d.K);
     sync_first_groups<Memory::kWorkers>();  // The sums are complete, and all products have ended.
-    const auto along = [&](Vector Norms::*which) {
+    const auto along = [&](Vector Norms::* which) {
       return make_tile([&](int i) {
         float sum = 0;
         for (const Norms& of_worker : memory.along) sum += (of_worker.*which).at_row(i);

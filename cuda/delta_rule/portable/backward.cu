@@ -109,13 +109,12 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
   }
 
   CW_DEVICE void backward_step(int step, auto& in, const auto& E, const Gates& gates) {
-    // The gradients need E as it was, so a tile that is paged changes only once it has had its
-    // turn.
+    // The gradients need E as it was. If it is paged, each tile changes after its page is stored.
     constexpr bool kUpdatesInTurn = Memory::kIsWide && Memory::kGradients;
     const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
     worker.publish_scores(in, gates);
-    sync_group();  // P, A and E are complete.
+    sync_group();  // P and A are complete, and E unless it is paged.
     const Operand<T> dV = worker.value_gradients(step, in, S, E, inverse, gates);
     sync_group();  // No warp still reads T, P or A.
     store(transposed(memory.middle.dV[0]), dV);

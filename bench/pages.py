@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from reporting import figures, summaries, tables
-from reporting.cards import Card
+from reporting.cards import Card, by_card
 from reporting.results import PASSES, Run, listed_workloads, read, write_whole
 from reporting.tables import Table
 
@@ -141,23 +141,22 @@ def card_against_card(workloads: Workloads, cards: dict[str, Card]) -> Table:
     return Table(["Workload", *(f"{title}, {card}" for (_, title), card in columns)], rows)
 
 
-def peers_on(folder: Path, card: str) -> dict[str, Run]:
-    files = sorted(folder.glob(f"{card.lower()}-*.json"))
-    runs = {file.stem[len(card) + 1 :]: read(file) for file in files}
-    return {name: run for name, run in runs.items() if not run.is_ours}
-
-
 def make_tables(folder: Path) -> dict[str, Table]:
     workloads = listed_workloads()
-    files = sorted(folder.glob("*-chunkwise.json"))
-    runs = {file.name.removesuffix("-chunkwise.json").upper(): read(file) for file in files}
-    peers_by_card = {name: peers_on(folder, name) for name in runs}
-    cards = {
-        name: Card(run.card, [run], list(peers_by_card[name].values()))
-        for name, run in runs.items()
+    files = {file.stem: read(file) for file in sorted(folder.glob("*.json"))}
+    runs = {
+        name.removesuffix("-chunkwise").upper(): run
+        for name, run in files.items()
+        if name.endswith("-chunkwise")
     }
-    ours, peers, card = runs["H100"], peers_by_card["H100"], cards["H100"]
-    fla = peers["fla"]
+    peers_on = {card.name: card.peers for card in by_card(list(files.values()))}
+    cards = {name: Card(run.card, [run], peers_on[run.card]) for name, run in runs.items()}
+    ours, fla, card = runs["H100"], files["h100-fla"], cards["H100"]
+    peers = {
+        name.removeprefix("h100-"): run
+        for name, run in files.items()
+        if name.startswith("h100-") and not run.is_ours
+    }
     beside_fla = (time, attention, memory)
     return {
         **{make.__name__: make(workloads, ours, fla) for make in beside_fla},

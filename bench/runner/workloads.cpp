@@ -254,6 +254,7 @@ Workload parse_shape(const std::string& text, bool on_cpu) {
   std::vector<std::string> known = needed;
   if (op.groups_heads()) known.emplace_back(grouped_heads(op));
   if (op.has_optional_gate()) known.emplace_back("gate");
+  if (!on_cpu) known.emplace_back("portable");
 
   nlohmann::json entry{{"name", "shape/" + text}, {"op", op.name}};
   while (std::getline(fields, field, ',')) {
@@ -262,14 +263,16 @@ Workload parse_shape(const std::string& text, bool on_cpu) {
       core::refuse("--shape", concat(listed(known), " for ", op.name, ", once each"),
                    printable(field));
     }
-    entry[key] = field == "gate" ? nlohmann::json(true) : nlohmann::json(value_of(field, key));
-    if (key == "gate" && field != key) core::refuse("--shape", "gate with no value", field);
+    const bool is_flag = key == "gate" || key == "portable";
+    if (is_flag && field != key) core::refuse("--shape", key + " with no value", printable(field));
+    entry[key] = is_flag ? nlohmann::json(true) : nlohmann::json(value_of(field, key));
   }
   for (const std::string& key : needed) {
     if (!entry.contains(key)) core::refuse("--shape", "a value for " + key, printable(text));
   }
 
   Workload own = parse(entry);
+  if (entry.contains("portable")) own.options.rung = cuda::Rung::portable;
   if (on_cpu) own.on_cpu = reference::Form::chunked;
   if (on_cpu) own.recipe.dtype = DType::float32;
   return own;

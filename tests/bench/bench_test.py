@@ -79,6 +79,8 @@ class Program(InFolder):
             "iplr,B=0": "B= and a number from 1",
             "iplr,B=1,B=2": "once each",
             "iplr,HV=2": "got HV=2",
+            "iplr,portable": "got portable",  # The CPU has no rungs.
+            "path,gate=1": "gate with no value",
             "path,B=1,T=8,H=2,HQ=3,K=8,V=8": "each of 2 key heads",
         }.items():
             result = bench("--shape", shape)

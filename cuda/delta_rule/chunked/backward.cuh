@@ -37,7 +37,7 @@ struct KeyGradients {
 };
 
 /// The steps of a chunk, in order. `in` has its Q, K and dO, and S is the state before it,
-/// transposed. `shared_E` is what publish_E() stored, or something that looks like it.
+/// transposed.
 template <class Memory>
 struct Worker {
   using T = Memory::T;
@@ -91,6 +91,10 @@ struct Worker {
     return memory.units.E.choose(E, index);
   }
 
+  CW_DEVICE Operand<T> rounded_E(int i) const {
+    return narrow<T>(per(memory.units.E.get()) * E[i]);
+  }
+
   /// scale lower(D * scores) on the queries' side, and -strict_lower(D * scores) on the keys'.
   CW_DEVICE Accumulator weigh(int side, Accumulator scores, const auto& gates) const {
     const float factor = side == kQuerySide ? sweep.scale : -1.0f;
@@ -107,15 +111,19 @@ struct Worker {
 
   /// Returns dV, and finds dbeta and U again. All tiles here are transposed. `inverse` has the two
   /// terms of T. It may be paged, so each product starts with the term that was used last.
-  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S,
-                                       const auto& shared_E, const auto& inverse,
+  CW_DEVICE Operand<T> value_gradients(int step, const auto& in, const auto& S, const auto& inverse,
                                        const Gates& gates) const {
     auto& middle = memory.middle;
     auto& units = memory.units;
     Accumulator X;  // The gradient of U.
     Accumulator KS;
     Accumulator Z;
-    multiply_rows(X, shared_E[index], in.K);
+    if constexpr (std::extent_v<decltype(Memory::E), 1> == kKeyTiles) {
+      multiply_rows(X, memory.E[index], in.K);
+    } else {  // Shared memory has no room for all of E.
+      unrolled<kKeyTiles>(
+          [&](int p) { multiply(X, rounded_E(p), transposed(in.K[p]), /*add=*/p > 0); });
+    }
     memory.middle_pipeline.wait_full(step);
     if constexpr (Memory::kGradients) multiply_rows(KS, S[index], in.K);
     wait_for<Memory::kGradients ? kKeyTiles : 0>(X);
@@ -165,24 +173,25 @@ struct Worker {
     multiply_add(Z, X, inverse[1 - kFirst]);
   }
 
+  /// This and the next take the first kCount of this worker's tiles.
+  template <int kCount = kOwnTiles>
   CW_DEVICE float E_dot_S(const auto& S) const {
     RowSums sum;
 #pragma unroll
-    for (int i = 0; i < kOwnTiles; ++i) {
+    for (int i = 0; i < kCount; ++i) {
       sum.add(E[i] * widen(load(S[value_tile()][first_key_tile() + i])));
     }
     return S_unit * sum.warp_total();
   }
 
-  /// For kCount of this worker's tiles, from its `first` on. (D13)
+  /// (D13)
   template <int kCount = kOwnTiles>
-  CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates, int first = 0) {
-    auto& own = reinterpret_cast<Accumulator(&)[kCount]>(E[first]);
+  CW_DEVICE void start_update_of_E(const auto& in, const Gates& gates) {
+    auto& own = reinterpret_cast<Accumulator(&)[kCount]>(E);
     const auto start_adding = [&](const RowsInUnits<T>& values, const auto& keys) {
       add_in_units<T>(own, values.units, [&] {
-        unrolled<kCount>([&](int i) {
-          multiply_add(own[i], values.rounded, keys[first_key_tile() + first + i]);
-        });
+        unrolled<kCount>(
+            [&](int i) { multiply_add(own[i], values.rounded, keys[first_key_tile() + i]); });
       });
     };
     const auto values = [&](const auto& tiles) {
@@ -219,18 +228,16 @@ struct Worker {
     terms.columns = terms.columns + warp_column_sums(N);
   }
 
-  /// The i-th of this worker's tiles of dQ and dK.
-  CW_DEVICE KeyGradients key_gradients(int step, int i, auto& in, const auto& S,
-                                       const auto& shared_E, const Gates& gates,
-                                       GateTerms& terms) const {
+  /// The i-th of this worker's tiles of dQ and dK. The `last` also ends the chunk's dg and dV.
+  CW_DEVICE KeyGradients key_gradients(int step, int i, bool last, auto& in, const auto& S,
+                                       const Gates& gates, GateTerms& terms) const {
     const int p = key_tile(i);
-    const bool last = i + 1 == kKeyTiles / kWorkers;
     const auto& middle = memory.middle;
     Accumulator dQ;
     Accumulator dK;
     Accumulator dV_S;
     through_state(dQ, in.dO, S, p);
-    through_state(dK, middle.V, shared_E, p);
+    through_state(dK, middle.V, memory.E, p);
     through_state(dV_S, middle.dV, S, p);
     wait_for(dQ, dK, dV_S);
     const auto& units = memory.units;
@@ -287,10 +294,7 @@ struct Worker {
   }
 
   CW_DEVICE int warp() const { return 4 * index + warp_in_group(); }
-  /// For a lone worker it must be a constant, since it may choose among E's registers.
-  CW_DEVICE int key_tile(int i) const {
-    return kWorkers == 1 ? i : index * (kKeyTiles / kWorkers) + i;
-  }
+  CW_DEVICE int key_tile(int i) const { return index * (kKeyTiles / kWorkers) + i; }
   CW_DEVICE int value_tile() const { return kValueTiles == 1 ? 0 : index; }
   CW_DEVICE int first_key_tile() const { return kValueTiles == kWorkers ? 0 : index * kOwnTiles; }
 };

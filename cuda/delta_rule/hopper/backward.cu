@@ -54,7 +54,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     sync_workers();  // P, A and E are complete.
     if (worker.index < Memory::kValueTiles) {
       const auto& inverse = reinterpret_cast<const Memory::Tile(&)[2]>(memory.middle.inverse);
-      const auto dV = worker.value_gradients(step, in, S, memory.E, inverse, gates);
+      const auto dV = worker.value_gradients(step, in, S, inverse, gates);
       sync_threads(kSpareBarrier, Memory::kValueTiles * kGroup);  // No warp still reads T.
       store(transposed(memory.middle.dV[worker.index]), dV);
     }
@@ -69,8 +69,9 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
           [&](int i) { worker.score_gradient(worker.index + i, in, gates, terms); });
       wait_for(worker.E);
       sync_workers();  // dP and M are complete, and the update of E no longer reads Q or K.
-      unrolled<Memory::kKeyTiles / Memory::kWorkers>([&](int i) {
-        KeyGradients d = worker.key_gradients(step, i, in, S, memory.E, gates, terms);
+      constexpr int kTiles = Memory::kKeyTiles / Memory::kWorkers;
+      unrolled<kTiles>([&](int i) {
+        KeyGradients d = worker.key_gradients(step, i, i + 1 == kTiles, in, S, gates, terms);
         if (finishes_norms(Memory::kKeyTiles) && sweep.normalize) {
           through_norms(d, step, worker.index);
         } else {

@@ -27,8 +27,8 @@ struct Memory {
   };
 
   struct Middle {
-    Tile S[1];  ///< A page.
-    Tile V[1];  ///< U overwrites it.
+    Tile S[1][1];  ///< A page.
+    Tile V[1];     ///< U overwrites it.
     union {
       Tile inverse[1];  ///< A page: one of T's two terms.
       Tile dV[1];
@@ -64,17 +64,12 @@ struct PagedStage {
   const SharedTile<T> (&dO)[1];
 };
 
-/// The pages of E come from the registers, so they cost no wait for global memory.
-template <int kKeyTiles>
-struct RegisterSource {
-  const Accumulator (&tiles)[kKeyTiles];
-  float unit;
-
-  template <class T>
-  CW_DEVICE void load(SharedTile<T> (&page)[1], int p) const {
-    store(page[0], narrow<T>(per(unit) * tiles[p]));
-    sync_group();  // The page is complete.
-  }
+/// Looks like a Stage whose keys are one tile wide.
+template <class T>
+struct OneKeyTile {
+  SharedTile<T> (&Q)[1];
+  SharedTile<T>* K;
+  const SharedTile<T> (&dO)[1];
 };
 
 template <class Memory>
@@ -82,11 +77,13 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
   using Base = BlockAtWork<BackwardSweep, Memory>;
   using Base::memory, Base::sweep, Base::work;
   using T = Memory::T;
+  static constexpr int kKeyTiles = Memory::kKeyTiles;
+  using State = Accumulator[kKeyTiles];
 
   Preparer<BackwardSweep> preparer{sweep, work};
   Worker<Memory> worker{sweep, work, memory, /*index=*/0, {}};
-  float own_r =
-      1;  ///< The inverse norm of one row: of K in the first two warps, and of Q in the rest.
+  /// The inverse norm of one row: of K in the first two warps, and of Q in the rest.
+  float own_r = 1;
 
   CW_DEVICE void start() { load_state(worker.E, sweep.first_state(work), worker.window()); }
   CW_DEVICE void finish() const { store_state(sweep.last_state(work), worker.E, worker.window()); }
@@ -99,59 +96,91 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
       own_r = thread_index() < kTile ? r_k : r_q;
     });
     if constexpr (Memory::kIsWide) {
-      const Paged<T, Memory::kKeyTiles, RegisterSource<Memory::kKeyTiles>> E[] = {
-          {memory.E[0], {worker.E, worker.find_state_units(step)}, /*held=*/-1}};
-      backward_step(step, in, E, memory.gates);
+      worker.find_state_units(step);
     } else {
       worker.publish_E(step);
-      backward_step(step, in, memory.E, memory.gates);
     }
+    backward_step(step, in, memory.gates);
   }
 
-  CW_DEVICE void backward_step(int step, auto& in, const auto& E, const Gates& gates) {
-    // The gradients need E as it was. If it is paged, each tile changes after its page is stored.
-    constexpr bool kUpdatesInTurn = Memory::kIsWide && Memory::kGradients;
-    const Paged<T, Memory::kKeyTiles, ImageSource> S[] = {{memory.middle.S, {state_at(step)}}};
+  CW_DEVICE void backward_step(int step, auto& in, const Gates& gates) {
+    constexpr bool kByKeyTiles = Memory::kIsWide && Memory::kGradients;
+    const Paged<T, kKeyTiles, ImageSource> S[] = {{memory.middle.S[0], {state_at(step)}}};
     const Paged<T, 2, ImageSource> inverse{memory.middle.inverse, {inverse_at(step)}};
+    State local_E;  // It is indexed by a variable, so it lies in local memory.
+    if constexpr (kByKeyTiles) copy(local_E, worker.E);
     worker.publish_scores(in, gates);
     sync_group();  // P and A are complete, and E unless it is paged.
-    const Operand<T> dV = worker.value_gradients(step, in, S, E, inverse, gates);
+    const Operand<T> dV = worker.value_gradients(step, in, S, inverse, gates);
     sync_group();  // No warp still reads T, P or A.
     store(transposed(memory.middle.dV[0]), dV);
 
     GateTerms terms;
-    if (Memory::kGradients && sweep.gated()) terms.whole_chunk = gates.y_last() * worker.E_dot_S(S);
-    if constexpr (!kUpdatesInTurn) worker.start_update_of_E(in, gates);
+    if constexpr (!kByKeyTiles) update_E<kKeyTiles>(in, S, terms);
     if constexpr (Memory::kGradients) {
       write_sum(sweep.dbeta, step, [&] { return sum_vectors(memory.sums.dbeta); });  // (D12)
       sync_group();  // U and dV are complete.
       unrolled<2>([&](int side) { worker.score_gradient(side, in, gates, terms); });
       sync_group();  // dP and M are complete.
-      // In float16 the gradients leave multiplied by r: see gather(). There is no room for r, so it
-      // overwrites two of the gates, which are no longer needed.
-      const bool scales = kNeedsUnits<T> && sweep.normalize;
-      Vector& r_k = memory.gates.beta;
-      Vector& r_q = memory.gates.G;
-      if (scales) {
-        (thread_index() < kTile ? r_k : r_q)[thread_index() % kTile] = own_r;
+      if (scales()) {
+        (thread_index() < kTile ? r_k() : r_q())[thread_index() % kTile] = own_r;
         sync_group();
       }
-      unrolled<Memory::kKeyTiles>([&](int p) {
-        if constexpr (kUpdatesInTurn) {
-          E[0][p];  // Indexing it stores the page.
-          worker.template start_update_of_E<1>(in, gates, p);
-        }
-        KeyGradients d = worker.key_gradients(step, p, in, S, E, gates, terms);
-        if (scales) d = {r_q * d.Q, r_k * d.K};
-        sync_group();  // No warp still reads these tiles of Q and K.
-        worker.store_key_gradients(d, p, in);
-        if constexpr (Memory::kIsWide) {
-          sync_group();  // This tile of dQ is complete.
-          store_part(sweep.dq, memory.stage.Q, step, p);
-        }
-      });
+      if constexpr (kByKeyTiles) {
+        go_through_key_tiles(step, in.Q, local_E, terms);
+      } else {
+        unrolled<kKeyTiles>(
+            [&](int p) { write_key_gradients(step, p, p + 1 == kKeyTiles, in, S, terms); });
+      }
     }
   }
+
+  /// The rest of a wide block's step, with one tile each of Q, S and E in shared memory. Only that
+  /// tile of E is in registers, which leaves room for the three sums of key_gradients().
+  CW_DEVICE void go_through_key_tiles(int step, const auto& Q, State& E, GateTerms& terms) {
+    const auto* const S = static_cast<const Image*>(state_at(step));
+#pragma unroll 1
+    for (int p = 0; p < kKeyTiles; ++p) {
+      worker.E[0] = E[p];
+      fetch(memory.middle.S, S + p, WholeGroup{});
+      Q.source.load(memory.stage.Q, p);  // It waits for S too.
+      store(memory.E[0][0], worker.rounded_E(0));
+      const OneKeyTile<T> in{memory.stage.Q, &memory.stage.K[p], memory.stage.dO};
+      update_E<1>(in, memory.middle.S, terms);
+      E[p] = worker.E[0];
+      sync_group();  // The page of E is complete.
+      write_key_gradients(step, 0, p + 1 == kKeyTiles, in, memory.middle.S, terms);
+      sync_group();  // This tile of dQ is complete.
+      store_part(sweep.dq, memory.stage.Q, step, p);
+      sync_group();  // No warp still reads it.
+    }
+    copy(worker.E, E);
+  }
+
+  CW_DEVICE static void copy(State& to, const State& from) {
+    unrolled<kKeyTiles>([&](int p) { to[p] = from[p]; });
+  }
+
+  template <int kCount>
+  CW_DEVICE void update_E(const auto& in, const auto& S, GateTerms& terms) {
+    if (Memory::kGradients && sweep.gated())
+      terms.whole_chunk += memory.gates.y_last() * worker.template E_dot_S<kCount>(S);
+    worker.template start_update_of_E<kCount>(in, memory.gates);
+  }
+
+  CW_DEVICE void write_key_gradients(int step, int p, bool last, auto& in, const auto& S,
+                                     GateTerms& terms) const {
+    KeyGradients d = worker.key_gradients(step, p, last, in, S, memory.gates, terms);
+    if (scales()) d = {r_q() * d.Q, r_k() * d.K};
+    sync_group();  // No warp still reads these tiles of Q and K.
+    worker.store_key_gradients(d, p, in);
+  }
+
+  /// In float16 the gradients leave multiplied by r: see gather(). There is no room for r, so it
+  /// overwrites two of the gates, which by then are no longer needed.
+  CW_DEVICE bool scales() const { return kNeedsUnits<T> && sweep.normalize; }
+  CW_DEVICE Vector& r_k() const { return memory.gates.beta; }
+  CW_DEVICE Vector& r_q() const { return memory.gates.G; }
 
   CW_DEVICE void load_stage(int step) const {
     const ChunkRows rows = sweep.rows_at(work, step);
@@ -188,7 +217,7 @@ struct Block : BlockAtWork<BackwardSweep, Memory> {
     auto& in = memory.stage;
     if constexpr (Memory::kIsWide) {
       const ChunkRows rows = sweep.rows_at(work, step);
-      return PagedStage<T, Memory::kKeyTiles>{{in.Q, {sweep.q, rows, work.key_head}}, in.K, in.dO};
+      return PagedStage<T, kKeyTiles>{{in.Q, {sweep.q, rows, work.key_head}}, in.K, in.dO};
     } else {
       return in;
     }

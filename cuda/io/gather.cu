@@ -16,60 +16,21 @@ struct Eight {
   float x[kPiece] = {};
 };
 
-/// Whether the tensor is 16-bit, and every row is made of whole Runs, each aligned to its size.
-template <class Run>
-bool is_made_of(const Tokens& tensor) {
-  constexpr std::int64_t kLength = sizeof(Run) / 2;
-  const auto steps_by_runs = [](std::int64_t extent, std::int64_t stride) {
-    return extent <= 1 || stride % kLength == 0;
-  };
-  return size_of(tensor.dtype) == 2 && tensor.width % kLength == 0 &&
-         reinterpret_cast<std::uintptr_t>(tensor.data) % sizeof(Run) == 0 &&
-         steps_by_runs(tensor.batches, tensor.batch_stride) &&
-         steps_by_runs(tensor.tokens, tensor.token_stride) &&
-         steps_by_runs(tensor.heads, tensor.head_stride);
-}
-
-/// A tensor that is read and written eight columns at a time: by Runs if it is made of them, and
-/// otherwise by elements. A Run is a Piece, or a HalfPiece for rows such as those of 100 columns.
-template <class Run>
+/// A tensor that is read and written eight columns at a time: in one access if it is aligned.
 struct Pieces {
-  static constexpr int kLength = sizeof(Run) / 2;
-
   Tokens tensor;
   bool aligned;
 
-  explicit Pieces(const Tokens& given) : tensor(given), aligned(is_made_of<Run>(given)) {}
+  explicit Pieces(const Tokens& given) : tensor(given), aligned(is_aligned(given)) {}
 
-  CW_DEVICE Run& at(std::int64_t index) const {
-    return static_cast<Run*>(tensor.data)[static_cast<std::uint64_t>(index) / kLength];
-  }
-
-  /// The last piece of a row may have only its first half.
-  CW_DEVICE Piece get_piece(std::int64_t row, int column) const {
-    const Run first = at(row + column);
-    if constexpr (kLength == kPiece) {
-      return first;
-    } else {
-      const Run second = column + kLength < tensor.width ? at(row + column + kLength) : Run{};
-      return {{first.pair[0], first.pair[1], second.pair[0], second.pair[1]}};
-    }
-  }
-
-  CW_DEVICE void set_piece(std::int64_t row, int column, const Piece& piece) const {
-    if constexpr (kLength == kPiece) {
-      at(row + column) = piece;
-    } else {
-      const int second = column + kLength;
-      at(row + column) = {{piece.pair[0], piece.pair[1]}};
-      if (second < tensor.width) at(row + second) = {{piece.pair[2], piece.pair[3]}};
-    }
+  CW_DEVICE Piece& at(std::int64_t index) const {
+    return static_cast<Piece*>(tensor.data)[static_cast<std::uint64_t>(index) / kPiece];
   }
 
   CW_DEVICE Eight get(std::int64_t row, int column) const {
     Eight values;
     if (aligned && column < tensor.width) {
-      const Piece piece = get_piece(row, column);
+      const Piece piece = at(row + column);
       is_fp16() ? read_piece<fp16>(piece, values.x) : read_piece<bf16>(piece, values.x);
       return values;
     }
@@ -82,7 +43,7 @@ struct Pieces {
 
   CW_DEVICE void set(std::int64_t row, int column, const Eight& values) const {
     if (aligned && column < tensor.width) {
-      set_piece(row, column, is_fp16() ? make_piece<fp16>(values.x) : make_piece<bf16>(values.x));
+      at(row + column) = is_fp16() ? make_piece<fp16>(values.x) : make_piece<bf16>(values.x);
       return;
     }
 #pragma unroll
@@ -94,13 +55,12 @@ struct Pieces {
   CW_DEVICE bool is_fp16() const { return tensor.dtype == DType::float16; }
 };
 
-template <class Run>
 struct Gather {
   static constexpr int kThreads = 128;
   static constexpr int kBlocksPerSm = 12;
   struct Shared {};
 
-  Pieces<Run> result, parts, raw;
+  Pieces result, parts, raw;
   int parts_per_head;
   int row_bits;
 
@@ -142,12 +102,60 @@ struct Gather {
   }
 };
 
-template <class Run>
-void gather_by(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream) {
-  const int row_bits = row_bits_for(result);
-  const Gather<Run> kernel{Pieces<Run>(result), Pieces<Run>(parts), Pieces<Run>(raw),
-                           static_cast<int>(parts.heads / result.heads), row_bits};
-  launch(kernel, piece_blocks<Gather<Run>>(result, row_bits), stream);
+/// For a gather that only copies 16-bit rows. It moves Words as they are, and pads with zeros.
+template <class Word>
+struct CopyRows {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocksPerSm = 12;
+  static constexpr int kLength = sizeof(Word) / 2;
+  struct Shared {};
+
+  Tokens to, from;
+  int row_bits;
+
+  CW_DEVICE void run(Shared& /*unused*/) const {
+    for_each_piece<kThreads>(to, row_bits, [&](const RowPiece& at) {
+      if (!at.is_own) return;
+      // Neighbouring threads take neighbouring words, so that each access coalesces.
+      const auto place = [&](int i) { return at.column / kPiece + (i << row_bits); };
+      const Word* const source = words_of(from, at);
+      Word* const target = words_of(to, at);
+      Word words[kPiece / kLength] = {};
+      unrolled<kPiece / kLength>([&](int i) {
+        if (kLength * place(i) < from.width) words[i] = source[place(i)];
+      });
+      unrolled<kPiece / kLength>([&](int i) {
+        if (kLength * place(i) < to.width) target[place(i)] = words[i];
+      });
+    });
+  }
+
+  CW_DEVICE static Word* words_of(const Tokens& tensor, const RowPiece& at) {
+    return reinterpret_cast<Word*>(static_cast<std::uint16_t*>(tensor.data) + at.row_of(tensor));
+  }
+};
+
+/// Whether the tensor is 16-bit, and every row is made of whole Words, each aligned to its size.
+template <class Word>
+bool is_made_of(const Tokens& tensor) {
+  constexpr std::int64_t kLength = sizeof(Word) / 2;
+  const auto steps_by_words = [](std::int64_t extent, std::int64_t stride) {
+    return extent <= 1 || stride % kLength == 0;
+  };
+  return size_of(tensor.dtype) == 2 && tensor.width % kLength == 0 &&
+         reinterpret_cast<std::uintptr_t>(tensor.data) % sizeof(Word) == 0 &&
+         steps_by_words(tensor.batches, tensor.batch_stride) &&
+         steps_by_words(tensor.tokens, tensor.token_stride) &&
+         steps_by_words(tensor.heads, tensor.head_stride);
+}
+
+/// Returns false, and does nothing, unless both tensors are made of Words.
+template <class Word>
+bool copy_by(const Tokens& to, const Tokens& from, void* stream) {
+  if (!is_made_of<Word>(to) || !is_made_of<Word>(from)) return false;
+  const int row_bits = row_bits_for(to);
+  launch(CopyRows<Word>{to, from, row_bits}, piece_blocks<CopyRows<Word>>(to, row_bits), stream);
+  return true;
 }
 
 /// A block takes a state at a time.
@@ -177,14 +185,14 @@ bool is_aligned(const Tokens& tensor) { return is_made_of<Piece>(tensor); }
 
 void gather(const Tokens& result, const Tokens& parts, const Tokens& raw, void* stream) {
   if (result.batches * result.tokens * result.heads == 0) return;
-  const auto has_only_halves = [](const Tokens& tensor) {
-    return is_made_of<HalfPiece>(tensor) && !is_aligned(tensor);
-  };
-  if (has_only_halves(result) || has_only_halves(parts)) {
-    gather_by<HalfPiece>(result, parts, raw, stream);
-  } else {
-    gather_by<Piece>(result, parts, raw, stream);
+  if (!raw.data && parts.heads == result.heads && parts.dtype == result.dtype) {
+    if (copy_by<HalfPiece>(result, parts, stream)) return;
+    if (copy_by<std::uint16_t>(result, parts, stream)) return;
   }
+  const int row_bits = row_bits_for(result);
+  const Gather kernel{Pieces(result), Pieces(parts), Pieces(raw),
+                      static_cast<int>(parts.heads / result.heads), row_bits};
+  launch(kernel, piece_blocks<Gather>(result, row_bits), stream);
 }
 
 }  // namespace chunkwise::kernels

@@ -49,7 +49,9 @@ struct Group {
   using T = L::T;
   using Memory = RoundMemory<L>;
   using Page = Accumulator[L::kTilesAtOnce];
+  using Tiles = Accumulator[L::kKeyTiles];
   static constexpr int kGroups = L::kGroups;
+  static constexpr bool kPaged = L::kPaged;
   static constexpr bool kPrepared = L::kPrepared;
 
   const ChannelSweep& sweep;
@@ -57,7 +59,9 @@ struct Group {
   Memory& memory;
   std::conditional_t<L::kFed, std::tuple<>, Producers&> producers;
   int index;
-  Accumulator S[L::kKeyTiles]{};    ///< Transposed, like every tile that it meets.
+  /// Transposed, like every tile that it meets. A paged state is indexed by a variable, which puts
+  /// it in local memory. If it were a member, all the other members would go there too.
+  std::conditional_t<L::kPaged, Tiles&, Tiles> S{};
   float segment_decay = 1;          ///< GLA's Phi is diagonal, and each thread has one entry.
   int end = work.segment.chunks();  ///< The step of the next stop. No round or load goes past it.
 

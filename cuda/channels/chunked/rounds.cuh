@@ -49,8 +49,14 @@ struct InRounds {
     SerialScheduler scheduler(sweep, memory.schedule);
     if (kMeetsAtMbarrier && thread_index() == 0) init_barrier(memory.schedule.roles, kThreads);
     for (bool has_work = scheduler.start(); has_work; has_work = next(scheduler, memory)) {
-      Worker worker{{sweep, scheduler.work(), memory, producers, index}};
-      sweep_between_stops(worker, *this);
+      if constexpr (Worker::kPaged) {
+        typename Worker::Tiles S{};
+        Worker worker{{sweep, scheduler.work(), memory, producers, index, S}};
+        sweep_between_stops(worker, *this);
+      } else {
+        Worker worker{{sweep, scheduler.work(), memory, producers, index}};
+        sweep_between_stops(worker, *this);
+      }
     }
     wait_for_stores();  // The block may now end.
     // What follows in the stream waits only for this kernel, so this one waits for the summaries.
@@ -88,7 +94,7 @@ struct InRounds {
     worker.prepare(first);
     fence_async();
     sync_block();  // Every slot is ready.
-#pragma unroll     // So that the addresses of the slots are constants.
+#pragma unroll 1   // Unrolled, KDA's forward pass is 2% slower.
     for (int i = 0; i < kGroups; ++i) {
       if (first + i >= worker.end) break;
       if (worker.has_columns()) worker.carry(i, sweep.chunk(worker.work, first + i));
